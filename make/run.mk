@@ -5,7 +5,7 @@ PROXY_PORT ?= 10000
 ADMIN_PORT ?= 9901
 DEMO_PORT ?= 8080
 # A cluster takes six ports from here on. Not 6379, where your own Redis may be.
-REDIS_PORT ?= 7379
+REDIS_PORT ?= 6390
 
 RUN_SETTINGS = $(foreach name,STORE UPSTREAM PROXY_PORT ADMIN_PORT DEMO_PORT REDIS_PORT,$(name)='$($(name))')
 
