@@ -240,6 +240,50 @@ fn the_origin_waits_as_long_as_the_slowest_route() {
     assert_eq!(added.out.matches("\"0.5s\"").count(), 1);
 }
 
+#[tokio::test]
+async fn routes_under_a_matcher_are_changed_like_the_others() {
+    let route = |timeout| {
+        let retries = json!({"retry_on": "5xx"});
+        let action = json!({"cluster": "service", "timeout": timeout, "retry_policy": retries});
+        json!({"match": {"prefix": "/"}, "route": action})
+    };
+    let action = |kind, mut config: Value| {
+        config["@type"] = json!(format!("type.googleapis.com/envoy.config.route.v3.{kind}"));
+        json!({"action": {"name": kind, "typed_config": config}})
+    };
+    let input = "type.googleapis.com/envoy.type.matcher.v3.HttpRequestHeaderMatchInput";
+    let tree = json!({
+        "input": {"name": "path", "typed_config": {"@type": input, "header_name": ":path"}},
+        "exact_match_map": {"map": {
+            "/single": action("Route", route("20s")),
+            "/listed": action("RouteList", json!({"routes": [route("90s")]})),
+        }},
+    });
+    let host = json!({"name": "service", "domains": ["*"], "matcher": {"matcher_tree": tree}});
+    let plain = plain_with(|manager| manager["route_config"]["virtual_hosts"][0] = host);
+    idemctl("add - --inline")
+        .input(&plain)
+        .fails(1, "unsafe-retry");
+    let added = idemctl("add -").input(plain).ok().out;
+    assert_eq!(added.matches("\"90s\"").count(), 3);
+    assert_eq!(added.matches("\"20s\"").count(), 1);
+
+    let upstream = Upstream::start();
+    let config = Config::from_yaml(&added).upstream(upstream.port);
+    let envoy = config.start().await;
+    for path in ["/single", "/listed"] {
+        upstream.on(path, Reply::status(500));
+        let request = Request::post(path).body("{}");
+        envoy
+            .send(&request.clone().key(path))
+            .await
+            .assert_fresh(500);
+        assert_eq!(upstream.runs(path), 1);
+        envoy.send(&request).await;
+        assert_eq!(upstream.runs(path), 3);
+    }
+}
+
 #[test]
 fn what_it_cannot_handle_is_refused_by_name() {
     let with_route = |field: &str, value: Value| {

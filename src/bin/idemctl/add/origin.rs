@@ -97,19 +97,16 @@ fn route_table(public: &Value, timeout: Duration) -> (Value, Vec<String>) {
     let (mut waits_longer, mut retries_less) = (false, false);
     for host in table.list_mut("virtual_hosts") {
         retries_less |= send_once(host);
-        if !host.has("routes") {
-            continue;
-        }
-        for config in host.list_mut("routes") {
+        routes::change_each(host, &mut |config| {
             if !routes::takes_keyed_requests(config) {
-                continue;
+                return;
             }
             retries_less |= send_once(config.at_mut("route"));
             if routes::timeout(config).is_some_and(|own| own < timeout) {
                 config.set("route.timeout", seconds(timeout));
                 waits_longer = true;
             }
-        }
+        });
     }
     let mut differences = Vec::new();
     if waits_longer

@@ -9,6 +9,9 @@ use super::message::Message;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The conditions under which the first attempt cannot have reached the service.
 pub const SAFE_RETRIES: [&str; 3] = ["connect-failure", "refused-stream", "reset-before-request"];
+/// The two actions of a virtual host's `matcher`.
+const ROUTE: &str = ".v3.Route";
+const ROUTE_LIST: &str = ".v3.RouteList";
 const UNKEYED_METHODS: [&str; 5] = ["GET", "HEAD", "OPTIONS", "TRACE", "CONNECT"];
 
 pub struct Route<'a> {
@@ -31,9 +34,35 @@ pub fn services(table: &Value) -> Vec<&str> {
 }
 
 fn all_in(host: &Value) -> impl Iterator<Item = &Value> {
-    host.list("routes")
-        .iter()
-        .chain(host.at("matcher").find_all(".v3.Route"))
+    let matcher = host.at("matcher");
+    let lists = std::iter::once(host).chain(matcher.find_all(ROUTE_LIST));
+    lists
+        .flat_map(|list| list.list("routes"))
+        .chain(matcher.find_all(ROUTE))
+}
+
+/// Calls `change` on each route of a virtual host or a `RouteList`.
+pub fn change_each(owner: &mut Value, change: &mut impl FnMut(&mut Value)) {
+    if owner.has("routes") {
+        owner.list_mut("routes").iter_mut().for_each(&mut *change);
+    }
+    if owner.has("matcher") {
+        change_in_matcher(owner.at_mut("matcher"), change);
+    }
+}
+
+fn change_in_matcher(part: &mut Value, change: &mut impl FnMut(&mut Value)) {
+    match part {
+        _ if part.type_name().ends_with(ROUTE) => change(part),
+        _ if part.type_name().ends_with(ROUTE_LIST) => change_each(part, change),
+        Value::Sequence(items) => items
+            .iter_mut()
+            .for_each(|it| change_in_matcher(it, change)),
+        Value::Mapping(fields) => fields
+            .values_mut()
+            .for_each(|it| change_in_matcher(it, change)),
+        _ => {}
+    }
 }
 
 pub fn takes_keyed_requests(route: &Value) -> bool {
@@ -118,12 +147,10 @@ pub fn retry_conditions(policy: &Value) -> impl Iterator<Item = &str> {
 pub fn change_policies(table: &mut Value, mut change: impl FnMut(&mut Value)) {
     for host in table.list_mut("virtual_hosts") {
         change(host);
-        if host.has("routes") {
-            let forwarding = host
-                .list_mut("routes")
-                .iter_mut()
-                .filter(|route| route.has("route"));
-            forwarding.for_each(|route| change(route.at_mut("route")));
-        }
+        change_each(host, &mut |route| {
+            if route.has("route") {
+                change(route.at_mut("route"));
+            }
+        });
     }
 }
