@@ -56,7 +56,7 @@ kube() {
 
 tries=0
 until kube get --raw /readyz &>/dev/null; do
-  if ((++tries > 240)) || ! kill -0 "${servers[@]}"; then
+  if ((++tries > 240)) || ! kill -0 "${servers[0]}" || ! kill -0 "${servers[1]}"; then
     tail -n 20 "$work"/*.log >&2
     echo "kube-apiserver did not become ready." >&2
     exit 1
