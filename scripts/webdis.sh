@@ -3,14 +3,8 @@
 # run as root.
 set -euo pipefail
 
-find_server() {
-  command -v "${WEBDIS_BIN:-webdis}"
-}
-
-if ! find_server >/dev/null && [[ ! ${WEBDIS_BIN:-} && $EUID == 0 ]] && command -v apt-get >/dev/null; then
-  (apt-get update -qq && apt-get install -qq --no-install-recommends webdis) >&2
-fi
-find_server || {
+[[ ${WEBDIS_BIN:-} ]] || "$(dirname "$0")/require.sh" webdis=webdis
+command -v "${WEBDIS_BIN:-webdis}" || {
   echo "Cannot find ${WEBDIS_BIN:-webdis}: install Webdis (sudo apt-get install webdis), or set WEBDIS_BIN." >&2
   exit 1
 }
