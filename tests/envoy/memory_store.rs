@@ -62,7 +62,7 @@ async fn a_full_store_refuses_new_keys_and_forgets_nothing() {
 }
 
 #[tokio::test]
-async fn responses_get_half_of_the_store_and_their_room_comes_back() {
+async fn responses_can_fill_the_store_and_their_room_comes_back() {
     const SIZE: usize = 16 * 1024;
     let stack = small_store().await;
     stack
@@ -75,8 +75,10 @@ async fn responses_get_half_of_the_store_and_their_room_comes_back() {
         let retry = stack.send(&request).await;
         if retry.replayed() {
             retry.assert_replay_of(&first);
+        } else {
+            retry.assert_problem(410, "response-not-kept");
         }
-        retry.code().as_deref() != Some("response-not-kept")
+        retry.replayed()
     };
 
     for _ in 0..MAX_SIZE / SIZE {
@@ -88,9 +90,6 @@ async fn responses_get_half_of_the_store_and_their_room_comes_back() {
     for _ in 0..2 * MAX_SIZE / SIZE {
         kept += usize::from(is_kept("").await);
     }
-    // One less than half, since each response also has headers.
-    assert!(
-        (MAX_SIZE / 2 / SIZE - 1..=MAX_SIZE / SIZE).contains(&kept),
-        "{kept} were kept"
-    );
+    // One less, since each response also has headers.
+    assert_eq!(kept, MAX_SIZE / SIZE - 1);
 }
