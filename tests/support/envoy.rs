@@ -91,19 +91,14 @@ impl Envoy {
         self.wait_for_stat("listener_manager.workers_started", 1)
             .await;
         // Listeners do not wait for a Redis Cluster's slots, and keyed requests need them.
-        if self
-            .config
-            .bootstrap
-            .to_string()
-            .contains("envoy.clusters.redis")
-        {
+        let clusters = self.config.bootstrap["static_resources"]["clusters"].as_array();
+        let is_redis = |cluster: &&Value| cluster["cluster_type"]["name"] == "envoy.clusters.redis";
+        for cluster in clusters.into_iter().flatten().filter(is_redis) {
+            let name = cluster["name"].as_str().unwrap();
             eventually("the first look at the Redis Cluster", async || {
                 let stats = self.stats().await;
-                let ends = ["membership_total", "update_failure"];
-                let count = |end| stats.get(&format!("cluster.redis.{end}"));
-                ends.into_iter()
-                    .any(|end| count(end) != Some(&0))
-                    .then_some(())
+                let count = |end| stats[&format!("cluster.{name}.{end}")];
+                (count("membership_total") + count("update_failure") > 0).then_some(())
             })
             .await;
         }
