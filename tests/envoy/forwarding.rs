@@ -116,7 +116,9 @@ pub async fn a_response_with_trailers_is_stored(setup: Setup) {
         stack.upstream.on(&path, reply.trailer("x-sum", "1"));
         let first = stack.send(&request).await;
         assert_eq!(first.assert_fresh(200).body, body);
-        stack.send(&request).await.assert_replay_of(&first);
+        let replay = stack.send(&request).await;
+        replay.assert_replay_of(&first);
+        assert!(replay.trailers.is_empty(), "{:?}", replay.trailers);
         assert_eq!(stack.upstream.runs(&path), 1);
     }
 }

@@ -183,11 +183,17 @@ fn running_it_twice_changes_nothing() {
 #[test]
 fn listeners_added_one_at_a_time_share_the_store() {
     let certificates = certificates();
-    let first =
-        idemctl("add - --listener edge --redis 127.0.0.1:6379 --module dist/idempotency.wasm");
+    let module = "./dist/idempotency.wasm";
+    let add = |options| idemctl(&format!("add - --module {module} {options}"));
+    let first = add("--listener edge --redis 127.0.0.1:6379");
     let first = first.input(edge(certificates.path())).ok().out;
     assert_eq!(first.matches("allow_on_headers_stop_iteration").count(), 1);
-    let second = idemctl("add - --listener members").input(first).ok().out;
+    assert_eq!(
+        first.matches(module).count(),
+        2,
+        "the filter and the bridge"
+    );
+    let second = add("--listener members").input(first).ok().out;
     assert_eq!(
         second.matches(r#""cluster": "idempotency_store""#).count(),
         2

@@ -140,6 +140,12 @@ async fn a_record_is_found_from_its_key_and_caller() {
         run(&format!("inspect --key {path}")).fails(3, "exactly as the filter saw it");
     }
 
+    let put = Request::new("PUT", "/endpoint").key("put");
+    stack.send(&put).await.assert_fresh(201);
+    let inspect = "inspect --key put --url http://api.test/endpoint";
+    run(&format!("{inspect} --method PUT")).ok();
+    run(inspect).fails(3, "exactly as the filter saw it");
+
     let listed = run("list").json();
     let observed = listed
         .as_array()

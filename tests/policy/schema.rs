@@ -34,7 +34,7 @@ fn shipped_settings() -> Vec<Value> {
             all.push(serde_json::from_str(text).unwrap());
         });
     }
-    for file in ["gateway", "sidecar"] {
+    for file in ["gateway", "sidecar", "webdis"] {
         let text = std::fs::read_to_string(repo_path(&format!("envoy/istio/{file}.yaml"))).unwrap();
         for document in serde_norway::Deserializer::from_str(&text) {
             let manifest: Value = serde::Deserialize::deserialize(document).unwrap();

@@ -101,8 +101,14 @@ impl<'a> Site<'a> {
         request.send(self.port).await
     }
 
+    /// For a path with no scripted reply. Its 201 tells the service's answer from Envoy's own.
     pub async fn outcome(self, request: &Request) -> String {
-        outcome(&self.send(request).await)
+        let response = self.send(request).await;
+        let outcome = outcome(&response);
+        if outcome == "ran" {
+            response.assert_fresh(201);
+        }
+        outcome
     }
 
     /// What happens to `retry` after `first` has run.
