@@ -1,13 +1,6 @@
 //! The filter where users run it: behind a reader, in Istio, on secured Redis and Webdis, and from
 //! the released package.
 
-#![allow(
-    clippy::unwrap_used,
-    clippy::expect_used,
-    clippy::panic,
-    clippy::indexing_slicing
-)]
-
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -117,11 +117,8 @@ impl Request {
             .await
             .unwrap()
             .unwrap();
-        let (head, body) = head.into_parts();
         Streaming {
-            status: head.status.as_u16(),
-            headers: head.headers,
-            body,
+            body: head.into_body(),
             _connection: connection,
         }
     }
@@ -183,8 +180,6 @@ impl Pending {
 
 /// A response whose body is still arriving. Dropping it hangs up.
 pub struct Streaming {
-    pub status: u16,
-    pub headers: HeaderMap,
     body: Incoming,
     _connection: Connection,
 }

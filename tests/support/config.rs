@@ -22,12 +22,8 @@ impl Config {
     }
 
     pub fn from_yaml(text: &str) -> Config {
-        Config::from_value(serde_norway::from_str(text).unwrap())
-    }
-
-    pub fn from_value(bootstrap: Value) -> Config {
         Config {
-            bootstrap,
+            bootstrap: serde_norway::from_str(text).unwrap(),
             workers: 1,
             env: Vec::new(),
             args: Vec::new(),
@@ -43,14 +39,9 @@ impl Config {
 
     /// If Envoy exits, the error is its log.
     pub async fn try_start(&self) -> Result<Envoy, String> {
-        let envoy = self.spawn();
+        let envoy = Envoy::spawn(self.clone());
         envoy.ready().await?;
         Ok(envoy)
-    }
-
-    /// Starts Envoy without waiting for its listeners.
-    pub fn spawn(&self) -> Envoy {
-        Envoy::spawn(self.clone())
     }
 
     pub fn workers(mut self, count: usize) -> Config {

@@ -33,12 +33,6 @@
 
 // Each test binary uses a part of the harness.
 #![allow(dead_code, unused_imports, unused_macros)]
-#![allow(
-    clippy::unwrap_used,
-    clippy::expect_used,
-    clippy::panic,
-    clippy::indexing_slicing
-)]
 
 mod client;
 mod config;
@@ -61,7 +55,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-pub use self::client::{Connection, Pending, Request, Streaming};
+pub use self::client::{Connection, Pending, Request};
 pub use self::config::Config;
 pub use self::envoy::Envoy;
 pub use self::fault_proxy::{Fault, FaultProxy};
