@@ -41,9 +41,7 @@ async fn no_operation_runs_twice_and_no_replay_is_wrong() {
     // A filter that called everything unknown would pass all of the above.
     assert!(audit.replayed > operations * 9 / 10);
     for envoy in &world.envoys {
-        for gauge in ["in_flight", "pending_writes", "bytes_held"] {
-            envoy.wait_for_metric(gauge, 0).await;
-        }
+        envoy.wait_until_idle().await;
     }
 }
 

@@ -44,10 +44,3 @@ async fn assert_store_unavailable(envoy: &Envoy, upstream: &Upstream) {
     assert_eq!(upstream.runs(&path), 0);
     envoy.send(&request).await.assert_fresh(201);
 }
-
-/// Bytes of every value, in no repeating order.
-fn noise(length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
-    bytes
-}

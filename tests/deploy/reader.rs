@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::noise;
-use crate::support::{Config, Raw, Request, Setup, Stack, unique};
+use crate::support::{Config, Raw, Request, Setup, Stack, noise, unique};
 
 const MIB: usize = 1 << 20;
 

@@ -1,7 +1,7 @@
 //! What is particular to the `webdis` store. The store suite runs on it too.
 
-use crate::support::{Reply, Request, Setup, Webdis, unique};
-use crate::{assert_protects, assert_store_unavailable, noise};
+use crate::support::{Reply, Request, Setup, Webdis, noise, unique};
+use crate::{assert_protects, assert_store_unavailable};
 
 #[tokio::test]
 async fn responses_that_look_like_webdis_syntax_are_replayed_exactly() {

@@ -1,7 +1,7 @@
 //! Size limits and the body's deadline.
 
-use crate::standard::{self, DEFAULT_SIZE, SMALL_SIZE, noise, operation};
-use crate::support::{Raw, Reply, Setup};
+use crate::standard::{self, DEFAULT_SIZE, SMALL_SIZE, operation};
+use crate::support::{Raw, Reply, Setup, noise};
 
 pub async fn a_declared_oversized_body_is_refused_at_once(setup: Setup) {
     let stack = standard::stack(setup).await;

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::standard::{noise, operation};
-use crate::support::{Connection, Reply, Request, Response, Setup, Stack};
+use crate::standard::operation;
+use crate::support::{Connection, Reply, Request, Response, Setup, Stack, noise};
 
 const MAX_SIZE: usize = 256 * 1024;
 

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::standard::{self, DEFAULT_SIZE, begin_held, noise, operation};
-use crate::support::{Raw, Reply, Request, Setup};
+use crate::standard::{self, DEFAULT_SIZE, begin_held, operation};
+use crate::support::{Raw, Reply, Request, Setup, noise};
 
 pub async fn a_malformed_message_spares_other_running_requests(setup: Setup) {
     let stack = standard::stack(setup).await;
@@ -39,7 +39,8 @@ pub async fn headers_at_envoys_limits_pass_with_a_key(setup: Setup) {
     let spare: Vec<_> = (0..94).map(|n| format!("x-{n}")).collect();
     let stack = setup
         .start(|config| {
-            standard::patient(config)
+            config
+                .patient()
                 .edit_routes(|table| table["request_headers_to_remove"] = json!(spare))
         })
         .await;
@@ -75,9 +76,7 @@ pub async fn headers_at_envoys_limits_pass_with_a_key(setup: Setup) {
 /// The origin closes an HTTP/1.1 connection whose request it did not read to the end.
 pub async fn an_answer_before_the_whole_body_frees_the_key(setup: Setup) {
     let closed = json!({"match": {"prefix": "/closed"}, "direct_response": {"status": 503}});
-    let stack = setup
-        .start(|config| standard::patient(config).route(closed))
-        .await;
+    let stack = setup.start(|config| config.patient().route(closed)).await;
     for key in ["a", "b", "c"] {
         let post = |path| Request::post(path).key(key).body(noise(DEFAULT_SIZE));
         stack.send(&post("/closed")).await.assert_fresh(503);

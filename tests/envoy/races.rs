@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::standard::{operation, patient};
+use crate::standard::operation;
 use crate::support::{Envoy, Fault, Gate, Pending, Reply, Response, Setup, Upstream, wait_until};
 
 const COPIES: usize = 50;
 
 pub async fn fifty_copies_across_two_envoys_run_once(setup: Setup) {
-    let stack = setup.start(|config| patient(config).workers(2)).await;
+    let stack = setup.start(|config| config.patient().workers(2)).await;
     let second = stack.config.start().await;
     let envoys = [&stack.envoy, &second];
     race(&stack.upstream, &envoys).await;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::standard::{self, SHORT_TTL, noise, operation, patient};
-use crate::support::{Fault, Gate, Raw, Redis, Reply, Request, Setup, Stack, eventually};
+use crate::standard::{self, SHORT_TTL, operation};
+use crate::support::{Fault, Gate, Raw, Redis, Reply, Request, Setup, Stack, eventually, noise};
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
@@ -200,7 +200,7 @@ async fn fail_open_changes_nothing_while_the_store_answers(stack: &Stack) {
 
 #[tokio::test]
 async fn namespace_separates_services_and_store_timeout_bounds_the_wait() {
-    let stack = Setup::REDIS.start(patient).await;
+    let stack = Setup::REDIS.start(|config| config.patient()).await;
     // redis_proxy stays patient here, so only the filter's own deadline can end a wait.
     let settings = json!({"namespace": "billing", "store_timeout": "3s"});
     let billing = stack.config.clone().settings(settings).start().await;

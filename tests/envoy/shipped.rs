@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::standard::{DEFAULT_SIZE, noise, operation};
-use crate::support::{Raw, Request, Setup, Store};
+use crate::standard::{DEFAULT_SIZE, operation};
+use crate::support::{Raw, Request, Setup, Store, noise};
 
 #[test]
 fn only_the_public_listener_and_admin_have_ports_and_both_are_on_loopback() {

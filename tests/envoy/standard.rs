@@ -16,18 +16,13 @@ pub async fn stack(setup: Setup) -> Shared {
 }
 
 fn configure(config: Config) -> Config {
-    patient(config).settings(json!({"routes": [
+    config.patient().settings(json!({"routes": [
         {"match": {"path": "/short-lease/{id}"}, "lease": SHORT_LEASE.as_secs()},
         {"match": {"path": "/short-ttl/{id}"}, "ttl": SHORT_TTL.as_secs()},
         {"match": {"path": "/short-body-timeout/{id}"}, "body_timeout": "1s"},
         {"match": {"path": "/required/{id}"}, "require_key": true},
         {"match": {"path": "/small/{id}"}, "max_request_size": SMALL_SIZE, "max_response_size": "1KiB"},
     ]}))
-}
-
-/// Keeps a busy machine from passing for a failed store.
-pub fn patient(config: Config) -> Config {
-    config.store_timeout(20.0)
 }
 
 /// A new path under `prefix`, and a POST to it that has the path as its key.
@@ -46,11 +41,4 @@ pub async fn begin_held(stack: &Stack, path: &str, request: &Request) -> (Pendin
     let pending = request.begin(stack.envoy.port);
     stack.upstream.wait_for(path, 1).await;
     (pending, gate)
-}
-
-/// Bytes of every value, in which a lost, repeated or moved piece shows.
-pub fn noise(length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
-    bytes
 }

@@ -2,15 +2,20 @@
 
 use serde_json::{Value, json};
 
-use crate::standard::{operation, patient};
-use crate::support::{Raw, Setup, Stack};
+use crate::standard::operation;
+use crate::support::{Config, Raw, Setup, Stack};
 
 const BURST: usize = 20;
 
 async fn stack(setup: Setup, unsharded: bool) -> Stack {
     let store = json!({"redis": {"cluster": "idempotency_store", "unsharded": unsharded}});
     setup
-        .start(|config| patient(config).workers(1).settings(json!({"store": store})))
+        .start(|config| {
+            config
+                .patient()
+                .workers(1)
+                .settings(json!({"store": store}))
+        })
         .await
 }
 
@@ -74,8 +79,9 @@ async fn keys_that_redis_proxy_rewrites_are_not_merged() {
         let proxy = &mut listener["filter_chains"][0]["filters"][1]["typed_config"];
         proxy["prefix_routes"]["catch_all_route"]["key_formatter"] = "prod:%KEY%".into();
     };
-    let edit = |config| {
-        patient(config)
+    let edit = |config: Config| {
+        config
+            .patient()
             .workers(1)
             .edit_listener("idempotency_store", rewrite)
     };

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use serde_json::json;
 
-use crate::held::{wait_until_idle, when_served};
-use crate::standard::{noise, operation};
-use crate::support::{Gate, Raw, Reply, Request, Setup, Stack, eventually, wait_until};
+use crate::held::when_served;
+use crate::standard::operation;
+use crate::support::{Gate, Raw, Reply, Request, Setup, Stack, eventually, noise, wait_until};
 
 const MIB: u64 = 1 << 20;
 const BUDGET: u64 = 32 * MIB;
@@ -15,7 +15,7 @@ const BODY: usize = 1_000_000;
 async fn start(setup: Setup) -> Stack {
     let settings = json!({"memory_budget": BUDGET, "body_timeout": "5m", "lease": "5m"});
     setup
-        .start(|config| config.store_timeout(20.0).settings(settings))
+        .start(|config| config.patient().settings(settings))
         .await
 }
 
@@ -76,7 +76,7 @@ async fn slow_uploads(setup: Setup) {
     assert!((admitted / 2..=admitted).contains(&served), "{served}");
     assert_eq!(envoy.metric("overloaded").await, (CLIENTS - served) as u64);
     assert_eq!(stack.upstream.total(), 1 + served);
-    wait_until_idle(envoy).await;
+    envoy.wait_until_idle().await;
 }
 
 #[tokio::test]
@@ -118,7 +118,7 @@ async fn large_responses(setup: Setup) {
     assert_full_but_serving(&stack, size_at_rest).await;
 
     stack.redis.as_mut().unwrap().restart().await;
-    wait_until_idle(&stack.envoy).await;
+    stack.envoy.wait_until_idle().await;
     let mut kept = 0;
     for (_, request) in &operations {
         let retry = when_served(&stack.envoy, request).await;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::held::{Held, wait_until_idle, when_served, with_routes, with_short_lease};
+use crate::held::{Held, when_served, with_routes, with_short_lease};
 use crate::standard::operation;
 use crate::support::{Gate, Reply, Setup, wait_until};
 
@@ -68,7 +68,7 @@ async fn an_owner_frozen_past_its_lease_completes_unless_it_was_taken_over() {
         other.send(&held.request).await.assert_replay_of(&first);
         assert_eq!(stack.upstream.runs(&held.path), 1);
     }
-    wait_until_idle(&stack.envoy).await;
+    stack.envoy.wait_until_idle().await;
     assert_eq!(stack.envoy.metric("lease_lost").await, 2);
 }
 
@@ -95,7 +95,7 @@ async fn a_claim_won_before_a_freeze_is_not_acted_on_after_it() {
     stack.envoy.process.resume();
     let first = first.response().await;
     first.assert_problem(503, "store-unavailable");
-    wait_until_idle(&stack.envoy).await;
+    stack.envoy.wait_until_idle().await;
     stack.send(&request).await.assert_replay_of(&successor);
     assert_eq!(stack.upstream.runs(&path), 1);
 }

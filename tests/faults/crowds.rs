@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::json;
 
-use crate::held::{Held, wait_until_idle, with_routes};
-use crate::standard::{noise, operation};
-use crate::support::{Gate, Raw, Reply, Request, Setup, Stack, eventually};
+use crate::held::{Held, with_routes};
+use crate::standard::operation;
+use crate::support::{Gate, Raw, Reply, Request, Setup, Stack, eventually, noise};
 
 const LARGE: usize = 12 << 20;
 /// A VM has 1 GiB.
@@ -74,7 +74,7 @@ async fn crowds(setup: Setup) {
     waiters_are_all_answered(&stack).await;
     inline_requests_are_all_resumed(&stack).await;
     replays_are_all_answered(&stack, 500, 100_000).await;
-    wait_until_idle(&stack.envoy).await;
+    stack.envoy.wait_until_idle().await;
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ pub fn with_routes(config: Config) -> Config {
 }
 
 pub fn with_short_lease(config: Config) -> Config {
-    with_routes(config.store_timeout(20.0)).settings(json!({"lease": LEASE.as_secs()}))
+    with_routes(config.patient()).settings(json!({"lease": LEASE.as_secs()}))
 }
 
 pub struct Held {
@@ -87,11 +87,4 @@ pub async fn when_served(envoy: &Envoy, request: &Request) -> Response {
         Some(envoy.send(request).await).filter(|response| response.header("retry-after").is_none())
     })
     .await
-}
-
-/// Waits until the filter holds nothing.
-pub async fn wait_until_idle(envoy: &Envoy) {
-    for gauge in ["in_flight", "pending_writes", "bytes_held"] {
-        envoy.wait_for_metric(gauge, 0).await;
-    }
 }

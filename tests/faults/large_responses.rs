@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use crate::held::{when_served, with_routes, with_short_lease};
-use crate::standard::{noise, operation};
-use crate::support::{Gate, Reply, Setup};
+use crate::standard::operation;
+use crate::support::{Gate, Reply, Setup, noise};
 
 /// Envoy's default for a buffered callout response.
 const CALLOUT_LIMIT: usize = 32 << 20;

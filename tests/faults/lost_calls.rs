@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::held::{
-    Held, LEASE, MODES, wait_until_idle, when_served, with_routes, with_short_lease,
-};
+use crate::held::{Held, LEASE, MODES, when_served, with_routes, with_short_lease};
 use crate::standard::operation;
 use crate::support::{Fault, Setup, Stack, wait_until};
 
@@ -48,7 +46,7 @@ async fn a_claim_that_lands_after_its_release_does_not_take_the_key() {
 
     // The release is tried again on a new connection, and overtakes the claim.
     redis.fault(Fault::None);
-    wait_until_idle(&stack.envoy).await;
+    stack.envoy.wait_until_idle().await;
     assert_eq!(sets(&stack), 1);
     let key = redis.keys().remove(0);
     let marker: Vec<u8> = redis.command(&["GET", &key]);
@@ -82,7 +80,7 @@ async fn script_flush_costs_neither_a_lease_nor_a_response() {
 #[tokio::test]
 async fn a_redis_out_of_memory_refuses_requests_and_loses_no_response() {
     let stack = Setup::REDIS
-        .start(|config| with_routes(config.store_timeout(20.0)))
+        .start(|config| with_routes(config.patient()))
         .await;
     let (_, completed) = operation("");
     let first = stack.send(&completed).await;

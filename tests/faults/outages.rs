@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::held::{Held, MODES, wait_until_idle, when_served, with_routes};
+use crate::held::{Held, MODES, when_served, with_routes};
 use crate::standard::operation;
 use crate::support::{Fault, Request, Setup};
 
@@ -26,7 +26,7 @@ async fn a_response_is_delivered_while_redis_is_down_and_stored_when_it_returns(
 
     // It comes back empty, so only the retried write can stand between a retry and a second run.
     stack.redis.as_mut().unwrap().restart().await;
-    wait_until_idle(&stack.envoy).await;
+    stack.envoy.wait_until_idle().await;
     for held in &requests {
         held.assert_stored(&stack).await;
     }
@@ -152,7 +152,7 @@ async fn a_hanging_store_piles_up_no_calls_floods_no_log_and_is_used_again() {
     );
 
     redis.process.resume();
-    wait_until_idle(envoy).await;
+    envoy.wait_until_idle().await;
     for request in requests.iter().step_by(10) {
         when_served(envoy, request).await.assert_fresh(201);
     }

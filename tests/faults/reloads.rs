@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::time::sleep;
 
-use crate::held::{Held, LEASE, wait_until_idle, when_served, with_short_lease};
+use crate::held::{Held, LEASE, when_served, with_short_lease};
 use crate::standard::operation;
 use crate::support::{Config, Envoy, Setup, Stack, repo_path};
 
@@ -77,7 +77,7 @@ async fn assert_leases_hold_and_records_complete(stack: &Stack, requests: &[Held
         held.gate.open();
         held.assert_stored(stack).await;
     }
-    wait_until_idle(&stack.envoy).await;
+    stack.envoy.wait_until_idle().await;
 }
 
 #[tokio::test]
@@ -137,7 +137,7 @@ async fn a_new_module_or_vm_id_finishes_requests_only_within_the_drain_time() {
     let held = abandoned(&hasty).await;
     replace(&mut hasty.envoy, another_vm_id).await;
     assert_unknown(&hasty, &held).await;
-    wait_until_idle(&hasty.envoy).await;
+    hasty.envoy.wait_until_idle().await;
 }
 
 #[tokio::test]

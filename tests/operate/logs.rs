@@ -13,7 +13,7 @@ suite!(log_lines {
 pub async fn the_access_log_names_each_outcome_and_its_record(setup: Setup) {
     let settings = json!({"max_response_size": 100});
     let stack = setup
-        .start(|config| config.store_timeout(20.0).settings(settings))
+        .start(|config| config.patient().settings(settings))
         .await;
     let large = Reply::status(200).body(vec![0; 101]);
     for (path, reply, first, retry) in [
@@ -56,7 +56,7 @@ pub async fn the_access_log_names_each_outcome_and_its_record(setup: Setup) {
 
 pub async fn each_unknown_outcome_is_logged_once(setup: Setup) {
     let mut stack = setup
-        .start(|config| config.store_timeout(20.0).settings(json!({"lease": "2s"})))
+        .start(|config| config.patient().settings(json!({"lease": "2s"})))
         .await;
     let never = Gate::default();
     stack

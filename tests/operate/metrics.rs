@@ -21,7 +21,7 @@ pub async fn every_counter_moves_on_its_own_event(setup: Setup) {
         {"match": {"path": "/open"}, "fail_open": true},
     ], "max_request_size": "32KiB", "max_response_size": "32KiB"});
     let stack = setup
-        .start(|config| config.store_timeout(20.0).settings(settings))
+        .start(|config| config.patient().settings(settings))
         .await;
     let mut counters = Counters::from_zero(&stack.envoy).await;
 
@@ -136,7 +136,7 @@ async fn store_faults(stack: &Stack, counters: &mut Counters<'_>) {
 async fn gauges_add_up_over_workers_and_return_to_zero() {
     const REQUESTS: usize = 12;
     let stack = Setup::REDIS
-        .start(|config| config.workers(2).store_timeout(20.0))
+        .start(|config| config.workers(2).patient())
         .await;
     let gate = Gate::default();
     let reply = Reply::status(201).wait(&gate).body(vec![0; 500]);
@@ -169,7 +169,7 @@ async fn gauges_add_up_over_workers_and_return_to_zero() {
 #[tokio::test]
 async fn gauges_return_to_zero_after_a_reload_in_mid_request() {
     let mut stack = Setup::REDIS
-        .start(|config| config.reloadable().store_timeout(20.0))
+        .start(|config| config.reloadable().patient())
         .await;
     let gate = Gate::default();
     stack.upstream.on("/pay", Reply::status(201).wait(&gate));
@@ -192,7 +192,7 @@ async fn the_histogram_has_the_stores_latency_in_milliseconds() {
             let flush_often = |root: &mut serde_json::Value| {
                 root["stats_flush_interval"] = json!("0.2s");
             };
-            config.store_timeout(20.0).edit(flush_often)
+            config.patient().edit(flush_often)
         })
         .await;
     let delay = Fault::DelayReplies(Duration::from_millis(300));

@@ -27,7 +27,7 @@ suite!(observing_redis {
 });
 
 fn observing(config: Config, settings: Value) -> Config {
-    let config = config.store_timeout(20.0).settings(settings);
+    let config = config.patient().settings(settings);
     config.settings(json!({"mode": "observe"}))
 }
 

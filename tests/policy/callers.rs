@@ -5,12 +5,12 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::site::{Site, curl, output_of, patient, under};
+use crate::site::{Site, curl, output_of, under};
 use crate::support::{Config, Reply, Request, Setup, Upstream};
 
 fn configure(config: Config) -> Config {
     let both = json!([{"header": "X-Tenant"}, {"cookie": "sid"}]);
-    patient(config).settings(json!({"routes": [
+    config.patient().settings(json!({"routes": [
         under("/cookie", json!({"caller": [{"cookie": "sid"}]})),
         under("/both", json!({"caller": both})),
         under("/required", json!({"caller": both, "require_caller": true})),

@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use crate::probes::changed_body;
-use crate::site::{Site, curl, form, output_of, patient, under};
+use crate::site::{Site, curl, form, output_of, under};
 use crate::support::{Config, Request, Setup};
 
 const REUSED: &str = "422 key-reused";
 
 fn configure(config: Config) -> Config {
-    patient(config).settings(json!({"routes": [
+    config.patient().settings(json!({"routes": [
         under("/json", json!({"fingerprint": "json"})),
         under("/none", json!({"fingerprint": "none"})),
         under("/hook", json!({"key_from_body": "/id", "key_scope": "endpoint"})),

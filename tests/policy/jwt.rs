@@ -7,7 +7,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
 
-use crate::site::{Site, merged, patient, under};
+use crate::site::{Site, merged, under};
 use crate::support::{Config, Reply, Request, Response, Setup, Upstream};
 
 const SECRET: &[u8] = b"a signing key for these tests only";
@@ -42,7 +42,7 @@ fn other_callers(config: Config) -> Config {
         "org",
         "id",
     ];
-    let config = patient(config).cluster("issuer", ISSUER.port);
+    let config = config.patient().cluster("issuer", ISSUER.port);
     config.before_filter(example).settings(json!({"routes": [
         under("/org", json!({"caller": org, "require_caller": true})),
         under("/user", json!({"caller": [{"jwt_claim": "sub"}, {"jwt_claim": "org"}]})),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::probes::*;
-use crate::site::{Site, patient, with_listener};
+use crate::site::{Site, with_listener};
 use crate::support::{Config, Reply, Request, Setup, repo_path};
 
 const OVERSIZED: usize = 1024 * 1024 + 1;
@@ -20,7 +20,7 @@ pub fn all() -> Vec<(String, Value)> {
 }
 
 fn configure(config: Config) -> Config {
-    let base = patient(config);
+    let base = config.patient();
     all().into_iter().fold(base.clone(), |config, file| {
         with_listener(config, &base, &file.0, file.1)
     })

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::site::{Site, patient, with_listener};
+use crate::site::{Site, with_listener};
 use crate::support::{Config, Envoy, Reply, Request, Setup, Stack, unique};
 
 const UNREADABLE: &str = "503 record-unreadable";
@@ -20,7 +20,8 @@ fn configure(config: Config) -> Config {
     let lenient = json!({
         "fail_open": true, "on_unknown_outcome": "rerun", "on_oversized_response": "rerun",
     });
-    let base = patient(config)
+    let base = config
+        .patient()
         .settings(lenient)
         .env("KEY_A", &"a1".repeat(32))
         .env("KEY_B", &format!("{}\n", "B2".repeat(32)));
@@ -193,7 +194,7 @@ async fn assert_fleet_agrees(stack: &Stack, envoys: [&Envoy; 2], live: &mut Vec<
 #[tokio::test]
 async fn a_fleet_turns_protection_on_and_rotates_with_live_records() {
     let edit = |config: Config| {
-        let config = patient(config).reloadable().args(&["--drain-time-s", "1"]);
+        let config = config.patient().reloadable().args(&["--drain-time-s", "1"]);
         config
             .env("KEY_A", &"a1".repeat(32))
             .env("KEY_B", &"b2".repeat(32))

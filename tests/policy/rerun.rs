@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::site::{Site, patient, under};
+use crate::site::{Site, under};
 use crate::support::{Config, Reply, Setup, Stack};
 
 fn configure(config: Config) -> Config {
-    patient(config).settings(json!({
+    config.patient().settings(json!({
         "on_unknown_outcome": "rerun",
         "on_oversized_response": "rerun",
         "max_response_size": 100,

@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use crate::site::{Site, patient, under};
+use crate::site::{Site, under};
 use crate::support::{Config, Request, Setup};
 
 fn configure(config: Config) -> Config {
     let strict = |matcher| json!({"match": matcher, "require_key": true});
     let named =
         json!({"name": "billing", "match": {"prefix": "/b/"}, "route": {"cluster": "service"}});
-    patient(config).route(named).settings(json!({"routes": [
+    config.patient().route(named).settings(json!({"routes": [
         {"match": {"path": "/orders/free/pay"}},
         strict(json!({"path": "/orders/{id}/pay"})),
         strict(json!({"path": "/admin/{*rest}"})),

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::site::{merged, output_of, patient};
+use crate::site::{merged, output_of};
 use crate::support::{Gate, Reply, Setup, Stack, eventually, repo_path};
 
 const PATH: &str = "/v1/customers";
@@ -35,7 +35,7 @@ impl Sdk<'_> {
         for (on_concurrent, sign_of_retry) in [("reject", "in_progress"), ("wait", "waited")] {
             let settings = merged(policy.clone(), &json!({"on_concurrent": on_concurrent}));
             let stack = Setup::REDIS
-                .start(|it| patient(it).settings(settings))
+                .start(|it| it.patient().settings(settings))
                 .await;
             let gate = Gate::default();
             stack.upstream.once(PATH, customer("cus_first").wait(&gate));

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::probes::*;
-use crate::site::{Site, merged, patient, under, with_listener};
+use crate::site::{Site, merged, under, with_listener};
 use crate::support::{Config, Setup, free_port};
 
 struct Case {
@@ -16,7 +16,7 @@ struct Case {
 
 /// Each case gets two listeners: one with the setting at the top level, one with it in a route.
 fn configure(config: Config) -> Config {
-    let base = patient(config).cluster("nothing_listens", free_port());
+    let base = config.patient().cluster("nothing_listens", free_port());
     cases().into_iter().fold(base.clone(), |config, case| {
         let routes = json!({"routes": [under("/route", case.setting.clone())]});
         let in_route = merged(case.given.clone(), &routes);
@@ -154,7 +154,7 @@ settings! {
 async fn docs_url_and_namespace_show_in_problems_and_store_keys() {
     let settings = json!({"docs_url": "https://example.com/errors/", "namespace": "shop:eu"});
     let add = |config: Config| {
-        let base = patient(config);
+        let base = config.patient();
         with_listener(base.clone(), &base, "named", settings)
     };
     let stack = Setup::REDIS.start(add).await;

@@ -6,11 +6,6 @@ use serde_json::{Value, json};
 
 use crate::support::{Config, Gate, Pending, Reply, Request, Response, Stack, unique};
 
-/// Keeps a busy machine from passing for a failed store.
-pub fn patient(config: Config) -> Config {
-    config.store_timeout(20.0)
-}
-
 /// Adds a copy of the public listener, whose filter has these settings as well.
 pub fn with_listener(config: Config, base: &Config, name: &str, settings: Value) -> Config {
     let mut copy = base.clone().settings(settings).bootstrap;

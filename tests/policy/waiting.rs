@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::site::{Site, outcome, patient, under};
+use crate::site::{Site, outcome, under};
 use crate::support::{Config, Envoy, Fault, Pending, Request, Response, Setup, Stack};
 
 fn configure(config: Config) -> Config {
-    patient(config).settings(json!({
+    config.patient().settings(json!({
         "on_concurrent": "wait",
         "max_wait": "5m",
         "routes": [
@@ -188,9 +188,7 @@ async fn waiters_that_hang_up_leave_nothing_behind() {
     // The key is released now, so a waiter that lingered would run.
     gate.open();
     assert_eq!(first.response().await.status, 500);
-    for gauge in ["in_flight", "bytes_held", "pending_writes"] {
-        envoy.wait_for_metric(gauge, 0).await;
-    }
+    envoy.wait_until_idle().await;
     let calls = store_calls(&stack);
     tokio::time::sleep(Duration::from_millis(500)).await;
     assert_eq!(store_calls(&stack), calls);

@@ -68,9 +68,7 @@ async fn levels_off(store: Store, requests: u64, copies: u64, slack: f64) {
     }
     drop(load);
 
-    for gauge in ["in_flight", "pending_writes", "bytes_held"] {
-        envoy.wait_for_metric(gauge, 0).await;
-    }
+    envoy.wait_until_idle().await;
     let (stored, replayed) = (envoy.metric("stored").await, envoy.metric("replayed").await);
     println!("{store:?}: {stored} stored, {replayed} replayed; MiB after each tenth: {sizes:.1?}");
     assert!(stored + replayed >= requests && stored >= requests / copies);

@@ -35,7 +35,7 @@ impl Deployment {
             }
         }
         let config = config
-            .store_timeout(20.0)
+            .patient()
             .edit_http(|manager| manager["access_log"] = json!([]));
         Deployment {
             envoy: edit(config).start().await,

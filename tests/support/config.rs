@@ -127,6 +127,11 @@ impl Config {
         self.settings(json!({"store_timeout": seconds}))
     }
 
+    /// Keeps a busy machine from passing for a failed store.
+    pub fn patient(self) -> Config {
+        self.store_timeout(20.0)
+    }
+
     /// One top-level setting of the filter, or null.
     pub fn setting(&self, name: &str) -> Value {
         let mut value = Value::Null;

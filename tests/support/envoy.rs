@@ -202,6 +202,13 @@ impl Envoy {
             .await;
     }
 
+    /// Waits until the filter holds nothing.
+    pub async fn wait_until_idle(&self) {
+        for gauge in ["in_flight", "pending_writes", "bytes_held"] {
+            self.wait_for_metric(gauge, 0).await;
+        }
+    }
+
     pub fn assert_no_crash(&self) {
         let log = self.log();
         // Envoy reports a plugin that refuses its settings as a failed VM.
