@@ -11,34 +11,21 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::{
-    Envoy, Process, Request, Setup, Upstream, free_port, is_listening, repo_path, wait_until,
+    Envoy, Process, Request, Setup, Upstream, free_port, is_listening, repo_path, succeed,
+    wait_until,
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Runs a shell command that must succeed, and returns its output.
 fn shell(dir: impl AsRef<Path>, line: &str) -> Vec<u8> {
-    let mut command = Command::new("bash");
-    let output = command
-        .args(["-eo", "pipefail", "-c", line])
-        .current_dir(dir)
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{line}: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    output.stdout
+    let args = ["-eo", "pipefail", "-c", line];
+    succeed(Command::new("bash").args(args).current_dir(dir))
 }
 
 fn packaged() -> TempDir {
     let dir = TempDir::new().unwrap();
-    let script = Command::new(repo_path("scripts/package.sh"))
-        .arg(dir.path())
-        .output()
-        .unwrap();
-    assert!(script.status.success(), "{script:?}");
+    succeed(Command::new(repo_path("scripts/package.sh")).arg(dir.path()));
     shell(&dir, "sha256sum --check --strict SHA256SUMS");
     dir
 }
@@ -173,12 +160,7 @@ impl Drop for Group {
 async fn a_clone_replays_a_request_with_make_run() {
     let dir = TempDir::new().unwrap();
     let url = format!("file://{}", repo_path("").display());
-    let git = Command::new("git")
-        .args(["clone", &url])
-        .arg(dir.path())
-        .output()
-        .unwrap();
-    assert!(git.status.success(), "{git:?}");
+    succeed(Command::new("git").args(["clone", &url]).arg(dir.path()));
 
     let ports = ["PROXY_PORT", "ADMIN_PORT", "DEMO_PORT"].map(|name| (name, free_port()));
     let mut make = Command::new("make");

@@ -8,7 +8,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::{
-    Config, Fault, Redis, Request, Setup, Upstream, eventually, free_port, repo_path, unique,
+    Config, Fault, Redis, Request, Setup, Upstream, eventually, free_port, repo_path, succeed,
+    unique,
 };
 use crate::{assert_protects, assert_store_unavailable};
 
@@ -113,13 +114,10 @@ async fn on_a_cluster_the_acl_user_also_reads_the_slots() {
 fn certificate(dir: &Path, host: &str) -> [String; 2] {
     let name = dir.join(unique(host));
     let [certificate, key] = ["crt", "key"].map(|kind| format!("{}.{kind}", name.display()));
-    let output = Command::new("openssl")
-        .args("req -x509 -nodes -days 2 -newkey rsa:2048 -subj /CN=redis".split(' '))
-        .args(["-addext", &format!("subjectAltName=DNS:{host}")])
-        .args(["-out", &certificate, "-keyout", &key])
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
+    let mut openssl = Command::new("openssl");
+    openssl.args("req -x509 -nodes -days 2 -newkey rsa:2048 -subj /CN=redis".split(' '));
+    openssl.args(["-addext", &format!("subjectAltName=DNS:{host}")]);
+    succeed(openssl.args(["-out", &certificate, "-keyout", &key]));
     [certificate, key]
 }
 

@@ -5,8 +5,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Config, Envoy, Gate, Redis, Reply, Request, Seen, Upstream, repo_path};
-use crate::tool::{PLAIN, TempFile, certificates, idemctl, jwt, succeed};
+use crate::support::{
+    Config, Envoy, Gate, Redis, Reply, Request, Seen, Upstream, repo_path, succeed,
+};
+use crate::tool::{PLAIN, TempFile, certificates, idemctl, jwt};
 
 pub fn edge(certificates: &Path) -> String {
     let text = std::fs::read_to_string(repo_path("tests/idemctl/configs/edge.yaml")).unwrap();

@@ -6,7 +6,7 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::support::{Config, Reply, Request, Stack, repo_path};
+use crate::support::{Config, Reply, Request, Stack, bearer_token, issue_certificate, repo_path};
 
 pub const PLAIN: &str = "tests/idemctl/configs/plain.yaml";
 
@@ -159,41 +159,12 @@ impl std::fmt::Display for TempFile {
 /// A folder with `ca.pem`, and `leaf.pem` and `leaf.key` for a server or client on 127.0.0.1.
 pub fn certificates() -> TempDir {
     let dir = TempDir::new().unwrap();
-    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
-    for rest in [
-        "-subj /CN=ca -keyout ca.key -out ca.pem",
-        "-subj /CN=leaf -keyout leaf.key -out leaf.pem -CA ca.pem -CAkey ca.key \
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-    ] {
-        let args = new.split(' ').chain(rest.split_whitespace());
-        succeed(Command::new("openssl").current_dir(&dir).args(args));
-    }
+    issue_certificate(dir.path(), "ca", "DNS:ca.test");
+    issue_certificate(dir.path(), "leaf", "IP:127.0.0.1");
     dir
-}
-
-/// The standard output of another program.
-pub fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
 }
 
 /// A token that the `members` listener of `configs/edge.yaml` accepts.
 pub fn jwt(claims: &Value) -> String {
-    use base64::prelude::*;
-    use hmac::{KeyInit, Mac};
-    let parts = [r#"{"alg":"HS256"}"#.into(), claims.to_string()];
-    let signed = parts
-        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part))
-        .join(".");
-    let mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(b"test-secret").unwrap();
-    let signature = mac.chain_update(&signed).finalize().into_bytes();
-    format!(
-        "Bearer {signed}.{}",
-        BASE64_URL_SAFE_NO_PAD.encode(signature)
-    )
+    bearer_token(b"test-secret", claims)
 }

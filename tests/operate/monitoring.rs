@@ -7,21 +7,15 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::scrape::scrape;
-use crate::support::{Setup, repo_path};
+use crate::support::{Setup, repo_path, succeed};
 
 fn read(path: &str) -> String {
     fs::read_to_string(repo_path(path)).unwrap()
 }
 
 fn promtool(args: &[&str]) {
-    let output = Command::new(repo_path("scripts/promtool.sh"))
-        .current_dir(repo_path(""))
-        .args(args)
-        .output()
-        .unwrap();
-    let said = [output.stdout, output.stderr].concat();
-    let said = String::from_utf8_lossy(&said);
-    assert!(output.status.success(), "{said}");
+    let mut promtool = Command::new(repo_path("scripts/promtool.sh"));
+    succeed(promtool.current_dir(repo_path("")).args(args));
 }
 
 /// Every text under a member called `name`, at any depth of a YAML or JSON file.

@@ -1,12 +1,9 @@
 //! Callers named by headers, cookies and Envoy's properties.
 
-use std::path::Path;
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::site::{Site, curl, output_of, under};
-use crate::support::{Config, Reply, Request, Setup, Upstream};
+use crate::support::{Config, Reply, Request, Setup, Upstream, issue_certificate};
 
 fn configure(config: Config) -> Config {
     let both = json!([{"header": "X-Tenant"}, {"cookie": "sid"}]);
@@ -139,20 +136,6 @@ async fn a_caller_can_come_from_ext_authz_metadata() {
     assert_eq!(stack.upstream.runs("/pay"), 2);
 }
 
-/// Writes `name`.pem and `name`.key, signed by `ca` unless this is it.
-async fn issue(dir: &Path, name: &str, alt_name: &str) {
-    let mut openssl = Command::new("openssl");
-    let key = "req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256";
-    let files = format!("-subj /CN={name} -keyout {name}.key -out {name}.pem");
-    openssl.current_dir(dir).args(key.split(' '));
-    openssl.args(files.split(' '));
-    openssl.args(["-addext", &format!("subjectAltName={alt_name}")]);
-    if name != "ca" {
-        openssl.args(["-CA", "ca.pem", "-CAkey", "ca.key"]);
-    }
-    output_of(&mut openssl).await;
-}
-
 #[tokio::test]
 async fn a_caller_can_be_the_mtls_peer_across_a_new_certificate() {
     let dir = tempfile::tempdir().unwrap();
@@ -164,7 +147,7 @@ async fn a_caller_can_be_the_mtls_peer_across_a_new_certificate() {
         ("billing", "URI:spiffe://test/billing"),
         ("nameless", "DNS:nameless.test"),
     ] {
-        issue(dir.path(), name, alt_name).await;
+        issue_certificate(dir.path(), name, alt_name);
     }
     let file = |name| json!({"filename": dir.path().join(name)});
     let tls = json!({"name": "tls", "typed_config": {

@@ -4,11 +4,10 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
 
 use crate::site::{Site, merged, under};
-use crate::support::{Config, Reply, Request, Response, Setup, Upstream};
+use crate::support::{Config, Reply, Request, Response, Setup, Upstream, bearer_token};
 
 const SECRET: &[u8] = b"a signing key for these tests only";
 const ORIGIN: &str = "https://app.example.com";
@@ -52,11 +51,7 @@ fn other_callers(config: Config) -> Config {
 
 fn signed(secret: &[u8], claims: Value) -> String {
     let usual = json!({"iss": "https://auth.example.com", "aud": "api"});
-    let parts = [json!({"alg": "HS256"}), merged(usual, &claims)];
-    let message = parts.map(|it| BASE64.encode(it.to_string())).join(".");
-    let mac = Hmac::<sha2::Sha256>::new_from_slice(secret).unwrap();
-    let signature = mac.chain_update(&message).finalize().into_bytes();
-    format!("Bearer {message}.{}", BASE64.encode(signature))
+    bearer_token(secret, &merged(usual, &claims))
 }
 
 fn bearing(request: &Request, claims: Value) -> Request {

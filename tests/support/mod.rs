@@ -36,6 +36,7 @@
 
 mod client;
 mod config;
+mod credentials;
 mod envoy;
 mod fault_proxy;
 mod istio;
@@ -57,11 +58,12 @@ use std::time::{Duration, Instant};
 
 pub use self::client::{Connection, Pending, Request};
 pub use self::config::Config;
+pub use self::credentials::{bearer_token, issue_certificate};
 pub use self::envoy::Envoy;
 pub use self::fault_proxy::{Fault, FaultProxy};
 pub use self::istio::Istio;
 pub use self::ports::{free_port, free_ports, is_listening};
-pub use self::process::Process;
+pub use self::process::{Process, succeed};
 pub use self::raw::Raw;
 pub use self::redis::{Node, Redis, RedisOptions};
 pub use self::reply::{Gate, Reply};

@@ -173,13 +173,17 @@ fn spawn_from_lasting_thread(command: Command) -> (Command, Child) {
     (command, child)
 }
 
+/// Runs a program that must succeed, and returns its standard output.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> Vec<u8> {
+    let output = command.output().unwrap();
+    let [out, err] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    assert!(output.status.success(), "{command:?}:\n{out}{err}");
+    output.stdout
+}
+
 /// The path that one of the scripts that find servers prints.
 pub(super) fn locate(script: &str, args: &[&str]) -> PathBuf {
-    let output = Command::new(repo_path(script)).args(args).output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap().trim().into()
+    let path = succeed(Command::new(repo_path(script)).args(args));
+    String::from_utf8(path).unwrap().trim().into()
 }
