@@ -1,6 +1,5 @@
 //! A store, or a part of one, that stops or hangs.
 
-use std::fs;
 use std::time::Instant;
 
 use futures_util::future::join_all;
@@ -9,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::held::{Held, MODES, when_served, with_routes};
 use crate::standard::operation;
-use crate::support::{Fault, Request, Setup};
+use crate::support::{Fault, Request, Setup, replace_file};
 
 #[tokio::test]
 async fn a_response_is_delivered_while_redis_is_down_and_stored_when_it_returns() {
@@ -35,21 +34,18 @@ async fn a_response_is_delivered_while_redis_is_down_and_stored_when_it_returns(
 #[tokio::test]
 async fn a_held_response_is_let_go_when_the_store_loses_its_endpoints() {
     let dir = TempDir::new().unwrap();
-    let file = dir.path().join("endpoints.json");
     let publish = |endpoints: &Value| {
         let assignment = json!({"resources": [{
             "@type": "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment",
             "cluster_name": "idempotency_store",
             "endpoints": endpoints,
         }]});
-        let draft = dir.path().join("draft");
-        fs::write(&draft, assignment.to_string()).unwrap();
-        fs::rename(draft, &file).unwrap();
+        replace_file(dir.path(), "endpoints.json", &assignment)
     };
     let mut endpoints = Value::Null;
     let discovered = |cluster: &mut Value| {
         endpoints = cluster["load_assignment"].take()["endpoints"].take();
-        publish(&endpoints);
+        let file = publish(&endpoints);
         cluster["type"] = json!("EDS");
         cluster["eds_cluster_config"] =
             json!({"eds_config": {"path_config_source": {"path": file}}});

@@ -138,12 +138,8 @@ async fn a_changed_request_does_not_wait_and_a_wait_ends_at_max_wait() {
 
 /// Commands that Envoy has sent to Redis.
 fn store_calls(stack: &Stack) -> u64 {
-    let info: String = stack.redis().command(&["INFO", "commandstats"]);
-    let calls = |command| {
-        let (_, rest) = info.split_once(&format!("cmdstat_{command}:calls="))?;
-        rest.split(',').next()?.parse::<u64>().ok()
-    };
-    ["set", "eval", "evalsha"].into_iter().flat_map(calls).sum()
+    let calls = |name| stack.redis().nodes[0].counter("commandstats", name);
+    calls("cmdstat_set") + calls("cmdstat_eval") + calls("cmdstat_evalsha")
 }
 
 #[tokio::test]

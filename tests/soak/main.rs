@@ -20,20 +20,8 @@ struct Deployment {
 
 impl Deployment {
     async fn start(store: Store, service: u16, edit: impl FnOnce(Config) -> Config) -> Deployment {
-        let redis = match store {
-            Store::Memory => None,
-            Store::Redis | Store::Webdis => Some(Redis::single().start().await),
-            Store::RedisCluster => Some(Redis::cluster().start().await),
-        };
-        let mut config = store.shipped_config().upstream(service);
-        let mut webdis = None;
-        if let Some(redis) = &redis {
-            config = config.redis(&redis.ports());
-            if store == Store::Webdis {
-                let server = webdis.insert(Webdis::start(redis.ports()[0]).await);
-                config = config.replace_port(7379, server.port);
-            }
-        }
+        let config = store.shipped_config().upstream(service);
+        let (config, redis, webdis) = store.start(config, |options| options).await;
         let config = config
             .patient()
             .edit_http(|manager| manager["access_log"] = json!([]));

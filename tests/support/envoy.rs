@@ -246,7 +246,7 @@ fn write_files(config: &Config, dir: &Path) -> PathBuf {
 }
 
 /// Envoy notices a file only when it is moved into place.
-fn replace_file(dir: &Path, name: &str, content: &Value) -> PathBuf {
+pub fn replace_file(dir: &Path, name: &str, content: &Value) -> PathBuf {
     let (draft, path) = (dir.join("draft"), dir.join(name));
     fs::write(&draft, content.to_string()).unwrap();
     fs::rename(draft, &path).unwrap();

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::config::{configuration, visit};
-use super::{Config, Setup, Store, repo_path};
+use super::{Config, Setup, Store, replace_file, repo_path};
 
 const TYPES: &str = "type.googleapis.com/envoy";
 
@@ -103,10 +103,8 @@ impl Istio {
                 .iter()
                 .position(|item| item["name"] == name)
                 .unwrap();
-            let path = dir.join(format!("{index}.json"));
-            let draft = dir.join("draft");
-            fs::write(&draft, json!({"resources": [sources[index]]}).to_string()).unwrap();
-            fs::rename(draft, &path).unwrap();
+            let content = json!({"resources": [sources[index]]});
+            let path = replace_file(dir, &format!("{index}.json"), &content);
             let source = value[member]["config_source"].as_object_mut().unwrap();
             source.remove("ads").unwrap();
             source.insert("path_config_source".into(), json!({"path": path}));

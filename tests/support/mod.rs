@@ -59,7 +59,7 @@ use std::time::{Duration, Instant};
 pub use self::client::{Connection, Pending, Request};
 pub use self::config::Config;
 pub use self::credentials::{bearer_token, issue_certificate};
-pub use self::envoy::Envoy;
+pub use self::envoy::{Envoy, replace_file};
 pub use self::fault_proxy::{Fault, FaultProxy};
 pub use self::istio::Istio;
 pub use self::ports::{free_port, free_ports, is_listening};

@@ -27,12 +27,25 @@ impl Store {
         }
     }
 
-    fn servers(self) -> Option<RedisOptions> {
-        match self {
-            Store::Memory => None,
-            Store::Redis | Store::Webdis => Some(Redis::single().proxied()),
-            Store::RedisCluster => Some(Redis::cluster().proxied()),
+    /// Starts the store's servers, and points `config` at them.
+    pub async fn start(
+        self,
+        config: Config,
+        options: fn(RedisOptions) -> RedisOptions,
+    ) -> (Config, Option<Redis>, Option<Webdis>) {
+        let servers = match self {
+            Store::Memory => return (config, None, None),
+            Store::Redis | Store::Webdis => Redis::single(),
+            Store::RedisCluster => Redis::cluster(),
+        };
+        let redis = options(servers).start().await;
+        let mut config = config.redis(&redis.ports());
+        let mut webdis = None;
+        if self == Store::Webdis {
+            let server = webdis.insert(Webdis::start(redis.ports()[0]).await);
+            config = config.replace_port(7379, server.port);
         }
+        (config, Some(redis), webdis)
     }
 }
 
@@ -87,16 +100,8 @@ impl Setup {
     /// Starts a service, the store (behind fault proxies) and an Envoy, for one test alone.
     pub async fn start(self, edit: impl FnOnce(Config) -> Config) -> Stack {
         let upstream = Upstream::start();
-        let mut config = (self.placement.config)(self.store).upstream(upstream.port);
-        let mut redis = None;
-        if let Some(servers) = self.store.servers() {
-            config = config.redis(&redis.insert(servers.start().await).ports());
-        }
-        let mut webdis = None;
-        if let (Store::Webdis, Some(redis)) = (self.store, &redis) {
-            let server = webdis.insert(Webdis::start(redis.ports()[0]).await);
-            config = config.replace_port(7379, server.port);
-        }
+        let config = (self.placement.config)(self.store).upstream(upstream.port);
+        let (mut config, redis, webdis) = self.store.start(config, RedisOptions::proxied).await;
         if !self.detached {
             config = config.settings(json!({"forward": null}));
         }
