@@ -7,7 +7,7 @@ use crate::support::{Config, Setup};
 
 #[tokio::test]
 async fn a_bad_setting_stops_envoy_and_is_named_in_the_log() {
-    let cases: [(&str, &[&str]); 5] = [
+    let cases: &[(&str, &[&str])] = &[
         (r#"{"fail_opne": true}"#, &["fail_opne", "fail_open"]),
         (r#"{"lease": "0s"}"#, &["lease", "zero"]),
         (
@@ -16,6 +16,34 @@ async fn a_bad_setting_stops_envoy_and_is_named_in_the_log() {
         ),
         (r#"{"role": "bridge", "ttl": "1h"}"#, &["ttl", "role"]),
         ("ttl: 1h", &["line 1"]),
+        (
+            r#"{"routes": [{"match": {}}, {"match": {}, "requireKey": true}]}"#,
+            &["routes[1].requireKey: unknown setting `requireKey`; did you mean `require_key`?"],
+        ),
+        (
+            r#"{"routes": [{"match": {"paht": "/a"}}]}"#,
+            &["routes[0].match.paht: unknown setting `paht`; did you mean `path`?"],
+        ),
+        (
+            r#"{"on_concurrent": "waiting"}"#,
+            &["on_concurrent: unknown value `waiting`; did you mean `wait`?"],
+        ),
+        (
+            r#"{"caller": [{"jwt": "sub"}]}"#,
+            &["caller[0]: unknown value `jwt`; did you mean `jwt_claim`?"],
+        ),
+        (
+            r#"{"routes": [{"match": {"path": "/orders/*"}}]}"#,
+            &["routes[0].match.path: write {name} for one segment"],
+        ),
+        (
+            r#"{"max_wait": 0}"#,
+            &["max_wait: expected a duration above zero"],
+        ),
+        (
+            r#"{"methods": ["get"]}"#,
+            &["methods: GET requests are never keyed"],
+        ),
     ];
     for (settings, words) in cases {
         let started = Config::shipped("envoy/envoy.yaml")
@@ -32,19 +60,20 @@ async fn a_bad_setting_stops_envoy_and_is_named_in_the_log() {
 }
 
 #[tokio::test]
-async fn no_settings_at_all_give_a_working_filter() {
+async fn absent_or_empty_settings_give_a_working_filter() {
     let remove = |plugin: &mut serde_json::Value| {
         plugin.as_object_mut().unwrap().remove("configuration");
     };
-    let stack = Setup::MEMORY
-        .start(|config| config.edit_plugin(remove))
-        .await;
-    let (_, request) = operation("");
-    let first = stack.send(&request).await;
-    stack
-        .send(&request)
-        .await
-        .assert_replay_of(first.assert_fresh(201));
+    let absent = Setup::MEMORY.start(|it| it.edit_plugin(remove)).await;
+    let empty = Setup::MEMORY.start(|it| it.raw_settings("")).await;
+    for stack in [absent, empty] {
+        let (_, request) = operation("");
+        let first = stack.send(&request).await;
+        stack
+            .send(&request)
+            .await
+            .assert_replay_of(first.assert_fresh(201));
+    }
 }
 
 #[tokio::test]

@@ -2,53 +2,9 @@
 
 use serde_json::json;
 
-use crate::probes::{changed_body, no_key, retry, status};
+use crate::probes::{changed_body, no_key, status};
 use crate::site::Site;
-use crate::support::{Config, Setup};
-
-#[tokio::test]
-async fn a_wrong_setting_is_logged_with_its_path_its_fault_and_the_nearest_name() {
-    for (settings, line) in [
-        (
-            r#"{"routes": [{"match": {}}, {"match": {}, "requireKey": true}]}"#,
-            "routes[1].requireKey: unknown setting `requireKey`; did you mean `require_key`?",
-        ),
-        (
-            r#"{"routes": [{"match": {"paht": "/a"}}]}"#,
-            "routes[0].match.paht: unknown setting `paht`; did you mean `path`?",
-        ),
-        (
-            r#"{"on_concurrent": "waiting"}"#,
-            "on_concurrent: unknown value `waiting`; did you mean `wait`?",
-        ),
-        (
-            r#"{"caller": [{"jwt": "sub"}]}"#,
-            "caller[0]: unknown value `jwt`; did you mean `jwt_claim`?",
-        ),
-        (
-            r#"{"routes": [{"match": {"path": "/orders/*"}}]}"#,
-            "routes[0].match.path: write {name} for one segment",
-        ),
-        (
-            r#"{"max_wait": 0}"#,
-            "max_wait: expected a duration above zero",
-        ),
-        (
-            r#"{"methods": ["get"]}"#,
-            "methods: GET requests are never keyed",
-        ),
-    ] {
-        let config = Config::shipped("envoy/envoy.yaml").raw_settings(settings);
-        let log = config.try_start().await.err().expect(settings);
-        assert!(log.contains(line), "no {line:?} in:\n{log}");
-    }
-}
-
-#[tokio::test]
-async fn zero_bytes_give_the_defaults() {
-    let stack = Setup::MEMORY.start(|it| it.raw_settings("")).await;
-    assert_eq!(retry(Site::public(&stack, "")).await, "replayed");
-}
+use crate::support::Setup;
 
 /// Istio keeps `pluginConfig` as a protobuf Struct: keys get sorted, so `routes` comes before
 /// settings that it inherits, and every number becomes a double.
