@@ -87,7 +87,7 @@ fn examine(node: &Node, namespace: &str) -> Vec<(&'static str, Judgement)> {
 }
 
 fn slots(server: &Server) -> Judgement {
-    let served: usize = server.shards.iter().map(|shard| shard.slots).sum();
+    let served = server.served_slots();
     let verdict = if served == CLUSTER_SLOTS {
         Verdict::Ok
     } else {

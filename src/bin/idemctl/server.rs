@@ -82,6 +82,10 @@ impl Server {
         })
     }
 
+    pub fn served_slots(&self) -> usize {
+        self.shards.iter().map(|shard| shard.slots).sum()
+    }
+
     /// A connection that takes each command to the shard that has its key.
     pub fn by_key(&self) -> Result<Box<dyn ConnectionLike>> {
         if !self.is_cluster {

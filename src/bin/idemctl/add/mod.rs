@@ -283,15 +283,9 @@ impl Addition<'_> {
     }
 
     fn insert_hop(&mut self, Hop { listener, cluster }: Hop) -> Result<()> {
-        let extensions = "bootstrap_extensions";
-        if self
-            .result
-            .at(extensions)
-            .find_all(".InternalListener")
-            .is_empty()
-        {
+        if !envoy::allows_internal_listeners(&self.result) {
             self.result
-                .list_mut(extensions)
+                .list_mut("bootstrap_extensions")
                 .push(self.parts.internal_listener_extension());
         }
         self.insert(LISTENERS, listener)?;

@@ -150,12 +150,7 @@ impl<'a> Site<'a> {
 
     /// The internal listener of that name, if this file defines it.
     fn internal_listener(&self, name: &str, found: &mut Findings) -> Option<&'a Value> {
-        if self
-            .bootstrap
-            .at("bootstrap_extensions")
-            .find_all(".InternalListener")
-            .is_empty()
-        {
+        if !envoy::allows_internal_listeners(self.bootstrap) {
             found.error(
                 "missing-listener",
                 "internal listeners are not switched on",

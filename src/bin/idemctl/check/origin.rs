@@ -234,12 +234,9 @@ fn needs_of_route(site: &Site, table: &Value, route: &Route) -> Vec<String> {
         .iter()
         .filter_map(|name| envoy::named(site.bootstrap, CLUSTERS, name))
     {
-        let options = cluster.find_all(".HttpProtocolOptions");
         let follows_client = cluster.text("type") == "ORIGINAL_DST"
             || cluster.text("protocol_selection") == "USE_DOWNSTREAM_PROTOCOL"
-            || options
-                .iter()
-                .any(|options| options.has("use_downstream_protocol_config"))
+            || envoy::http_options(cluster).has("use_downstream_protocol_config")
             || !cluster
                 .find_all(".ProxyProtocolUpstreamTransport")
                 .is_empty();

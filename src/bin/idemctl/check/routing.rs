@@ -61,12 +61,7 @@ fn buffer(site: &Site, policy: &Policy, limit: u64, fix: &str, found: &mut Findi
 pub fn retries(site: &Site, route: &Route, found: &mut Findings) {
     let of_clusters = route.clusters().into_iter().filter_map(|name| {
         let cluster = envoy::named(site.bootstrap, CLUSTERS, name)?;
-        Some(
-            cluster
-                .find_all(".HttpProtocolOptions")
-                .first()?
-                .at("retry_policy"),
-        )
+        Some(envoy::http_options(cluster).at("retry_policy"))
     });
     let policies: Vec<&Value> = of_clusters.chain([route.policy("retry_policy")]).collect();
     let mut causes: Vec<_> = policies

@@ -144,6 +144,11 @@ pub fn has_http2_service(bootstrap: &Value, manager: &Value) -> bool {
     clusters.any(speaks_http2)
 }
 
+pub fn allows_internal_listeners(bootstrap: &Value) -> bool {
+    let extensions = bootstrap.at("bootstrap_extensions");
+    !extensions.find_all(".InternalListener").is_empty()
+}
+
 /// The name of the internal listener that a cluster leads to.
 pub fn internal_target(cluster: &Value) -> Option<&str> {
     endpoints(cluster).find_map(|address| {

@@ -87,11 +87,8 @@ pub fn release(args: &Args, output: Output) -> Result<Exit> {
 pub fn resolve(args: &ResolveArgs, output: Output) -> Result<Exit> {
     let response = args.response()?;
     let records = Records::open(&args.change.store)?;
-    let policies = records.filters.iter().flat_map(|config| config.policies());
-    let most = policies
-        .map(|policy| policy.max_response_size)
-        .max()
-        .unwrap_or_default();
+    let limits = records.policies().map(|policy| policy.max_response_size);
+    let most = limits.max().unwrap_or_default();
     let (status, size) = (response.status, response.body.len());
     ensure!(
         size <= most,
@@ -191,10 +188,7 @@ fn guard(records: &Records, entry: &Entry) -> Result<Prior> {
         _ if !was_running => NEVER,
         Ok(record) => record.ttl,
         // Its own ttl cannot be read, so assume the one that gives the longest lease.
-        Err(_) => {
-            let policies = records.filters.iter().flat_map(|config| config.policies());
-            policies.map(|policy| policy.ttl).min().unwrap_or_default()
-        }
+        Err(_) => records.policies().map(|it| it.ttl).min().unwrap_or(0),
     };
     if entry.expires_in > max_expires_in {
         let seconds = (entry.expires_in - max_expires_in).div_ceil(1000);

@@ -33,8 +33,7 @@ struct Listing(Vec<Summary>);
 pub fn run(args: &Args, output: Output) -> Result<Exit> {
     let records = Records::open(&args.store)?;
     let shards = &records.server.shards;
-    let slots: usize = shards.iter().map(|shard| shard.slots).sum();
-    if slots != CLUSTER_SLOTS {
+    if records.server.served_slots() != CLUSTER_SLOTS {
         return Err(Exit::StoreFailed.because("some slots of the cluster have no shard"));
     }
     let is_wanted = |state| match &args.state[..] {

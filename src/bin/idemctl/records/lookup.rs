@@ -75,7 +75,7 @@ impl Args {
         let headers = self.headers()?;
         let target = Target::of(&headers);
         let mut ids = BTreeSet::new();
-        for policy in records.filters.iter().flat_map(|config| config.policies()) {
+        for policy in records.policies() {
             let Ok(caller) = Caller::of(policy.caller.as_deref(), &headers, self) else {
                 continue;
             };

@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use envoy_idempotency::internal::codec::resp::Reply;
-use envoy_idempotency::internal::config::Config;
+use envoy_idempotency::internal::config::{Config, Policy};
 use envoy_idempotency::internal::model::{Millis, Record, RecordId};
 use envoy_idempotency::internal::seal::{Random, Sealer, SeedableRng};
 use envoy_idempotency::internal::store::redis::{Script, interpret, with_arguments};
@@ -106,6 +106,10 @@ impl Records {
 
     fn namespace(&self) -> &str {
         &self.filters[0].namespace
+    }
+
+    fn policies(&self) -> impl Iterator<Item = &Policy> {
+        self.filters.iter().flat_map(Config::policies)
     }
 
     fn find(&self, id: RecordId) -> Result<Option<Entry>> {
