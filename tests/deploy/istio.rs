@@ -1,4 +1,4 @@
-//! What the Istio manifests must get right beyond the behaviour suite. Listeners, route tables and
+//! What the Istio manifests must get right beyond `core_suite`. Listeners, route tables and
 //! plugins arrive by discovery here, as they do from istiod.
 
 use serde_json::{Value, json};

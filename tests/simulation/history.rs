@@ -134,7 +134,7 @@ pub enum Meddling {
     Evicted,
 }
 
-/// What the contract's default lists make of a status.
+/// What the default settings make of a status.
 pub fn status_is_unknown(status: u16) -> bool {
     matches!(status, 502 | 504)
 }

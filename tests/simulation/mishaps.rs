@@ -105,7 +105,7 @@ impl World {
         }
     }
 
-    /// Changes a record as `idemctl` would if forced, or loses it. `None` if there is none.
+    /// Changes a record like `idemctl` but without its guards, or loses it. `None` if there is none.
     fn meddle(&mut self, operation: usize, mishap: Mishap) -> Option<Meddling> {
         let id = *self.record_ids.get(&operation)?;
         let value = self.store.get(self.now, &id)?.0.to_vec();

@@ -1,4 +1,4 @@
-//! A whole response, and what the contract says about it.
+//! A whole response, and assertions about it.
 
 use std::fmt;
 

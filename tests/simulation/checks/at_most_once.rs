@@ -1,4 +1,4 @@
-//! No operation runs twice, outside the contract's exceptions.
+//! No operation runs twice, outside the exceptions in `docs/guarantees.md`.
 
 use envoy_idempotency::internal::model::{Millis, State};
 
@@ -46,7 +46,7 @@ fn failed_open(history: &History, request: &RequestLog) -> bool {
         && (request.sent.first()).is_some_and(|sent| history.store_failed(request, sent.at))
 }
 
-/// Why the contract lets `second` run after `first`.
+/// Why `second` may run after `first`.
 fn exception(history: &History, first: Run, second: Run) -> Result<&'static str, String> {
     let (earlier, later) = (
         &history.requests[first.request],

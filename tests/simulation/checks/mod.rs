@@ -1,4 +1,4 @@
-//! Five checkers, each a separate reading of the contract.
+//! Five checkers, each a separate reading of `docs/guarantees.md`.
 
 mod at_most_once;
 mod deadlines;

@@ -1,5 +1,6 @@
 //! Once faults stop, a key whose request was never sent is usable again, unless its proxy died
-//! holding the claim. The same goes for a key whose run ended in a status that is not stored.
+//! holding the claim, the claim outlived its release marker, or a rerun took it over. The same
+//! goes for a key whose run ended in a status that is not stored.
 
 use envoy_idempotency::internal::model::{Millis, State};
 

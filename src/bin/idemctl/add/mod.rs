@@ -225,7 +225,8 @@ impl Addition<'_> {
         Ok(listener)
     }
 
-    /// Adds the filter to one connection manager. Returns the largest request that it will hold.
+    /// Adds the filter to one connection manager. Returns the largest request that it will hold,
+    /// or 1 MiB if that is more.
     fn protect(&mut self, manager: &mut Value, listener: &Value) -> Result<u64> {
         let mut settings = self.settings.clone();
         let mut notes = expose_claims(manager);
