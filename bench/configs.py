@@ -44,7 +44,7 @@ def _configure_filter(stack: Stack, manager: Node) -> None:
     plugin = _plugin(filters[-2])
     settings = json.loads(plugin["configuration"]["value"]) | {"store_timeout": "10s"}
     if stack.store == "memory":
-        # It cannot be emptied between rounds.
+        # Room for a long round.
         settings["store"] = {"memory": {"max_size": "512MiB"}}
     if stack.inline:
         settings["forward"] = None

@@ -1,9 +1,10 @@
 """What a key costs in Redis."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from load import Load
-from scenarios import BenchError, Keys, Scenario, Stack
+from scenarios import COSTS, BenchError, Keys, Scenario, Stack
 from servers import Server, Servers
 
 SMALL_BODY = 200
@@ -22,10 +23,10 @@ class Costs:
     record_bytes: float
 
 
-def measure(stack: Stack, servers: Servers) -> Costs:
+def measure(stack: Stack, servers: Servers, cleanup: ExitStack) -> Costs:
     def round_trips(keys: Keys) -> float:
         # One request at a time, so that no two share a batch.
-        load, count = Load(Scenario("", "", stack, keys), servers), 200
+        load, count = Load(Scenario(COSTS, "", stack, keys), servers, cleanup), 200
         calls = "cluster.idempotency_store.upstream_rq_total"
         # Redis learns the script from the first request.
         load.send([0.0], connections=1)
@@ -33,12 +34,15 @@ def measure(stack: Stack, servers: Servers) -> Costs:
         load.send([0.0] * count, connections=1)
         return (load.deployment.stat(calls) - before) / count
 
-    return Costs(round_trips("fresh"), round_trips("replay"), _record_bytes(stack, servers))
+    small = Load(Scenario(COSTS, "", stack, size=SMALL_BODY), servers, cleanup)
+    servers.empty_stores()
+    record_bytes = _record_bytes(small)
+    return Costs(round_trips("fresh"), round_trips("replay"), record_bytes)
 
 
-def fill_with_a_million(stack: Stack, servers: Servers) -> None:
+def fill_with_a_million(stack: Stack, servers: Servers, cleanup: ExitStack) -> None:
     """Copies a real record, of a 200-byte body, to a million keys."""
-    load = Load(Scenario("", "", stack, size=SMALL_BODY), servers)
+    load = Load(Scenario("million", "", stack, size=SMALL_BODY), servers, cleanup)
     [store] = load.deployment.stores
     if store.redis("DBSIZE") == 0:
         load.send([0.0], connections=1)
@@ -49,9 +53,9 @@ def fill_with_a_million(stack: Stack, servers: Servers) -> None:
         raise BenchError("Redis did not keep a million records")
 
 
-def _record_bytes(stack: Stack, servers: Servers) -> float:
+def _record_bytes(load: Load) -> float:
     """The growth of Redis's memory, so keys, expiries and hash tables count too."""
-    load, count = Load(Scenario("", "", stack, size=SMALL_BODY), servers), 10_000
+    count = 10_000
     [store] = load.deployment.stores
     before = _memory(store)
     load.send([0.0] * count, connections=16)

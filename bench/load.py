@@ -1,25 +1,16 @@
 """Sends one scenario's requests. A wrong response or run count raises, so it is never a score."""
 
-import resource
 import select
 import socket
 import statistics
-import subprocess
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from scenarios import ROOT, BenchError, Scenario
+from scenarios import BenchError, Scenario
 from servers import PATIENCE, Servers, body_of
-
-
-@dataclass
-class Throughput:
-    per_second: float
-    envoy_cpu_us: float
-    total_cpu_us: float
 
 
 @dataclass
@@ -36,55 +27,21 @@ class _Exchange:
 
 
 class Load:
-    """Owns a new set of keys, and stores their responses first if they are to be replayed."""
+    """Owns a new Envoy and new keys. Keys that are to be replayed are run once first."""
 
-    def __init__(self, scenario: Scenario, servers: Servers) -> None:
+    def __init__(self, scenario: Scenario, servers: Servers, cleanup: ExitStack) -> None:
         self.scenario = scenario
-        self.deployment = servers.deploy(scenario.stack)
+        self.deployment = servers.deploy(scenario, cleanup)
         self.body_file = servers.body_file(scenario.size)
         self.body = body_of(scenario.size)
         self.replays = scenario.keys == "replay"
         self.key_count = 4 * scenario.connections if self.replays else 0
         self.head = self._new_head()
-        if scenario.stack.store != "full-redis":
-            for store in self.deployment.stores:
-                store.redis("FLUSHALL")
         with self._expect_runs(self.key_count):
             self._send([0.0] * self.key_count, connections=8, replayed=False)
 
-    def throughput(self, seconds: int) -> Throughput:
-        """As fast as wrk's connections are answered."""
-        deployment, connections = self.deployment, self.scenario.connections
-        servers = [deployment.envoy, deployment.upstream.server, *deployment.stores]
-
-        def cpu() -> list[float]:
-            wrk = resource.getrusage(resource.RUSAGE_CHILDREN)
-            return [*(server.cpu_seconds() for server in servers), wrk.ru_utime + wrk.ru_stime]
-
-        self._renew_keys()
-        command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", f"--timeout={PATIENCE}s"]
-        command += ["-s", str(ROOT / "bench/wrk.lua"), f"http://127.0.0.1:{deployment.envoy.port}"]
-        command += ["--", self.head, str(self.body_file), str(self.key_count)]
-        runs_before, cpu_before = deployment.upstream.runs(), cpu()
-        wrk = subprocess.run(command, capture_output=True, errors="replace", check=False)
-        spent = [after - before for before, after in zip(cpu_before, cpu(), strict=True)]
-        if "RESULT " not in wrk.stdout:
-            raise BenchError(f"wrk failed: {wrk.stdout}{wrk.stderr}")
-        *numbers, example = wrk.stdout.partition("RESULT ")[2].split(" ", 4)
-        answered, microseconds, broken, wrong = map(int, numbers)
-        self._wait_until_idle()
-        if broken or wrong or not answered:
-            raise BenchError(
-                f"{answered} responses, {wrong} wrong, {broken} socket errors: {example.strip()}"
-            )
-
-        # wrk leaves with one request unanswered on each connection.
-        runs = deployment.upstream.runs() - runs_before
-        least, most = (0, 0) if self.replays else (answered, answered + connections)
-        if not least <= runs <= most:
-            raise BenchError(f"the service ran {runs} times for {answered} responses")
-        each = 1e6 / answered
-        return Throughput(answered / microseconds * 1e6, spent[0] * each, sum(spent) * each)
+    def failure(self, cause: str) -> BenchError:
+        return BenchError(f"{self.scenario.label}: {cause}")
 
     def latency(self, seconds: int, rate: float) -> Latency:
         """At a fixed rate. Time counts from when a request was due, however late it was sent."""
@@ -95,7 +52,7 @@ class Load:
 
     def send(self, schedule: list[float], connections: int) -> list[float]:
         """Sends a request at each of these seconds from now, and returns their delays."""
-        self._renew_keys()
+        self.renew_keys()
         with self._expect_runs(0 if self.replays else len(schedule)):
             return self._send(schedule, connections, self.replays)
 
@@ -109,7 +66,7 @@ class Load:
             while len(delays) < len(schedule):
                 now = time.perf_counter() - start
                 if now > schedule[-1] + PATIENCE:
-                    raise BenchError(f"{len(busy)} requests were never answered")
+                    raise self.failure(f"{len(busy)} requests were never answered")
                 wait = schedule[sent] - now if idle and sent < len(schedule) else 1
                 if wait <= 0:
                     busy[idle.pop()] = _Exchange(schedule[sent], memoryview(self._request(sent)))
@@ -130,7 +87,7 @@ class Load:
         """Whether the response is complete."""
         chunk = client.recv(256 * 1024)
         if not chunk:
-            raise BenchError("Envoy closed a connection")
+            raise self.failure("Envoy closed a connection")
         received += chunk
         body_start = received.find(b"\r\n\r\n") + 4
         if body_start < 4:
@@ -142,7 +99,7 @@ class Load:
                 return False
             if received[body_start:] == self.body:
                 return True
-        raise BenchError(f"a wrong response: {bytes(received[:500])!r}")
+        raise self.failure(f"a wrong response: {bytes(received[:500])!r}")
 
     def _connect(self) -> socket.socket:
         client = socket.create_connection(("127.0.0.1", self.deployment.envoy.port))
@@ -159,7 +116,7 @@ class Load:
             f"Content-Length: {len(self.body)}\r\n{header}: {str(uuid.uuid4())[:24]}"
         )
 
-    def _renew_keys(self) -> None:
+    def renew_keys(self) -> None:
         if not self.replays:
             self.head = self._new_head()
 
@@ -173,14 +130,4 @@ class Load:
         yield
         runs = self.deployment.upstream.runs() - before
         if runs != expected:
-            raise BenchError(f"the service ran {runs} times, not {expected}")
-
-    def _wait_until_idle(self) -> None:
-        """Lets the requests that wrk left behind end, so that they count in no later round."""
-        deployment = self.deployment
-        gauges = ["http.public.downstream_cx_active", "wasmcustom.idempotency.in_flight"]
-        deployment.envoy.wait_until(lambda: not any(map(deployment.stat, gauges)))
-        earlier, runs = -1, deployment.upstream.runs()
-        while runs != earlier:
-            time.sleep(0.05)
-            earlier, runs = runs, deployment.upstream.runs()
+            raise self.failure(f"the service ran {runs} times, not {expected}")

@@ -12,12 +12,15 @@ from pathlib import Path
 
 import costs
 import report
+import throughput
 from load import Load
 from report import Result
-from scenarios import COSTS, BenchError, Stack, Variant, expand, select
+from scenarios import COSTS, BenchError, Stack, Variant, expand, family, select
 from servers import Servers, locate
 
-WARM_UP_SECONDS = 2
+# For the JIT compilers of Node and Envoy.
+FIRST_WARM_UP_SECONDS = 2
+WARM_UP_SECONDS = 0.3
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -33,35 +36,35 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def play(result: Result, number: int, servers: Servers, options: argparse.Namespace) -> str:
-    """Round 0 starts the servers and lets their JIT compilers settle."""
-    scenario = result.scenario
-    if number == 0:
-        if scenario.stack.store == "full-redis":
-            costs.fill_with_a_million(scenario.stack, servers)
-        Load(scenario, servers).throughput(min(WARM_UP_SECONDS, options.duration))
-        return "warmed up"
-    load = Load(scenario, servers)
-    throughput = load.throughput(options.duration)
-    result.throughputs.append(throughput)
-    if options.rate:
-        seconds = max(1, options.duration // 2)
-        result.latencies.append(load.latency(seconds, scenario.rate(options.rate)))
-    return f"{throughput.per_second:,.0f}/s, {throughput.envoy_cpu_us:.0f} µs in Envoy"
+def play(
+    results: list[Result], warm_up: float, servers: Servers, options: argparse.Namespace
+) -> None:
+    """One round of one family. Its Envoys are new, since like processes differ by a few percent."""
+    servers.empty_stores()
+    with ExitStack() as cleanup:
+        loads = [Load(result.scenario, servers, cleanup) for result in results]
+        throughput.measure(loads, warm_up)
+        measured = throughput.measure(loads, options.duration)
+        for result, load, figures in zip(results, loads, measured, strict=True):
+            result.throughputs.append(figures)
+            if options.rate:
+                seconds = max(1, options.duration // 2)
+                result.latencies.append(load.latency(seconds, load.scenario.rate(options.rate)))
+            print(f"  {load.scenario.label}: {figures.per_second:,.0f}/s", file=sys.stderr)
 
 
 def play_rounds(results: list[Result], servers: Servers, options: argparse.Namespace) -> None:
-    for number in range(options.rounds + 1):
-        # Back and forth, so that no scenario always follows the same one.
-        for result in results if number % 2 == 0 else reversed(results):
-            if result.failure:
-                continue
-            try:
-                news = play(result, number, servers, options)
-            except (BenchError, OSError) as error:
-                result.failure = str(error)
-                news = f"FAILED: {error}"
-            print(f"[{number}/{options.rounds}] {result.scenario.label}: {news}", file=sys.stderr)
+    families: dict[str, list[Result]] = {}
+    for result in results:
+        families.setdefault(family(result.scenario), []).append(result)
+        if result.scenario.stack.store == "full-redis":
+            with ExitStack() as cleanup:
+                costs.fill_with_a_million(result.scenario.stack, servers, cleanup)
+    for number in range(options.rounds):
+        print(f"Round {number + 1} of {options.rounds}", file=sys.stderr)
+        warm_up = WARM_UP_SECONDS if number else min(FIRST_WARM_UP_SECONDS, options.duration)
+        for members in families.values():
+            play(members, warm_up, servers, options)
 
 
 def conditions(options: argparse.Namespace) -> str:
@@ -92,19 +95,16 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         servers = Servers(Path(folder), cleanup)
-        measured = {
-            variant.name: costs.measure(Stack(variant=variant), servers)
-            for variant in variants
-            if COSTS in names
-        }
+        measured = {}
+        for variant in variants if COSTS in names else []:
+            with ExitStack() as envoys:
+                measured[variant.name] = costs.measure(Stack(variant=variant), servers, envoys)
         play_rounds(results, servers, options)
 
     text = f"{report.markdown(results, measured)}\n{footer}"
     (options.out / "results.md").write_text(text)
     (options.out / "performance.svg").write_text(report.chart(results))
     print(f"\n{text}\nWrote results.md and performance.svg in {options.out}")
-    if failures := [f"{it.scenario.label}: {it.failure}" for it in results if it.failure]:
-        raise BenchError("\n".join(["these scenarios failed", *failures]))
 
 
 if __name__ == "__main__":
@@ -112,7 +112,7 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main()
-    except BenchError as error:
+    except (BenchError, OSError) as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

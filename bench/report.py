@@ -5,8 +5,9 @@ from html import escape
 from statistics import median
 
 from costs import Costs
-from load import Latency, Throughput
+from load import Latency
 from scenarios import Scenario
+from throughput import Throughput
 
 
 @dataclass
@@ -14,7 +15,6 @@ class Result:
     scenario: Scenario
     throughputs: list[Throughput] = field(default_factory=list)
     latencies: list[Latency] = field(default_factory=list)
-    failure: str | None = None
 
     @property
     def rates(self) -> list[float]:
@@ -53,7 +53,7 @@ def _baseline(result: Result, results: list[Result]) -> Result | None:
 def _shares(result: Result, results: list[Result]) -> list[float]:
     """Round by round, so that a slow spell of the machine cancels out."""
     baseline = _baseline(result, results)
-    if not baseline or baseline.failure or result.failure:
+    if not baseline:
         return []
     return [ours / theirs for ours, theirs in zip(result.rates, baseline.rates, strict=True)]
 
@@ -70,7 +70,7 @@ def _verdict(met: bool) -> str:
 
 def _target_row(result: Result, results: list[Result]) -> list[str]:
     target, shares = result.scenario.target or 0, _shares(result, results)
-    verdict = _verdict(median(shares) >= target) if shares else "**failed**"
+    verdict = _verdict(median(shares) >= target)
     measure = f"{result.title} / `{result.scenario.baseline}`"
     return [measure, _spread(shares, ".3f"), f"{target:.2f}", verdict]
 
@@ -89,11 +89,9 @@ def _cost_rows(variant: str, costs: Costs) -> list[list[str]]:
 
 
 def _row(result: Result, results: list[Result]) -> list[str]:
-    names = [result.title, f"`{result.scenario.name}`"]
-    if result.failure:
-        return [*names, "**failed**", *[""] * 5]
     return [
-        *names,
+        result.title,
+        f"`{result.scenario.name}`",
         _spread(result.rates, ",.0f"),
         _spread(_shares(result, results), ".2f"),
         _spread([it.p50_ms for it in result.latencies], ".2f"),
@@ -110,10 +108,9 @@ def _table(columns: list[str], rows: list[list[str]]) -> str:
 
 def chart(results: list[Result]) -> str:
     """A bar for each scenario with a target, and for its baseline; or for all, if none has one."""
-    passed = [it for it in results if not it.failure]
-    aimed = [it.scenario for it in passed if it.scenario.target]
+    aimed = [it.scenario for it in results if it.scenario.target]
     names = {name for scenario in aimed for name in (scenario.name, scenario.baseline)}
-    bars = [it for it in passed if it.scenario.name in names] or passed
+    bars = [it for it in results if it.scenario.name in names] or results
     left = 20 + 7 * max((len(it.title) for it in bars), default=0)
     scale = 420 / max((max(it.rates) for it in bars), default=1)
     width, height = left + 490, 50 + 24 * len(bars)

@@ -166,6 +166,12 @@ def select(patterns: list[str]) -> set[str]:
     return chosen
 
 
+def family(scenario: Scenario) -> str:
+    """The name at the end of its chain of baselines. A family is measured together."""
+    baseline = next((it for it in ALL if it.name == scenario.baseline), None)
+    return family(baseline) if baseline else scenario.name
+
+
 def expand(names: set[str], variants: list[Variant]) -> list[Scenario]:
     """Each chosen scenario that has the filter, once for each variant."""
     scenarios = []

@@ -1,4 +1,4 @@
-"""Starts each server on loopback when it is first needed, and stops them all at the end."""
+"""Starts servers on loopback. Stores and services last for the run, and an Envoy for one load."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from typing import Any
 import redis
 
 from configs import KEY_VARIABLE, envoy_config
-from scenarios import KIB, MIB, ROOT, BenchError, Service, Stack, Store
+from scenarios import KIB, MIB, ROOT, BenchError, Scenario, Store
 
 PATIENCE = 120
 
@@ -47,15 +47,16 @@ def get(port: int, path: str) -> str:
     return connection.getresponse().read().decode()
 
 
+def cpu_seconds(process: subprocess.Popen[bytes]) -> float:
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 @dataclass
 class Server:
     port: int
     process: subprocess.Popen[bytes]
     log: Path
-
-    def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def redis(self, *command: str | bytes | int) -> Any:
         with redis.Redis("127.0.0.1", self.port, protocol=2, socket_timeout=PATIENCE) as client:
@@ -66,7 +67,7 @@ class Server:
         while not condition():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise BenchError(f"{self.log.stem} did not start:\n{self.log.read_text()[-2000:]}")
-            time.sleep(0.05)
+            time.sleep(0.02)
 
     def is_listening(self) -> bool:
         with socket.socket() as probe:
@@ -106,8 +107,7 @@ class Servers:
     cleanup: ExitStack
     _ports: set[int] = field(default_factory=set)
     _stores: dict[Store, list[Server]] = field(default_factory=dict)
-    _upstreams: dict[tuple[Service, bool], Upstream] = field(default_factory=dict)
-    _deployments: dict[Stack, Deployment] = field(default_factory=dict)
+    _upstreams: dict[Scenario, Upstream] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         (self.folder / "pay").mkdir()
@@ -117,21 +117,21 @@ class Servers:
     def body_file(self, size: int) -> Path:
         return self.folder / "pay" / str(size)
 
-    def deploy(self, stack: Stack) -> Deployment:
-        if stack not in self._deployments:
-            self._deployments[stack] = self._start_envoy(stack)
-        return self._deployments[stack]
+    def empty_stores(self) -> None:
+        for store, nodes in self._stores.items():
+            for node in nodes if store != "full-redis" else []:
+                node.redis("FLUSHALL")
 
-    def _start_envoy(self, stack: Stack) -> Deployment:
-        stores = self._store(stack.store)
-        upstream = self._upstream(stack.service, with_peer=stack.layer == "peer")
+    def deploy(self, scenario: Scenario, cleanup: ExitStack) -> Deployment:
+        stack = scenario.stack
+        stores, upstream = self._store(stack.store), self._upstream(scenario)
         port, admin = self._free_port(), self._free_port()
         config = envoy_config(stack, port, admin, upstream.server.port, [it.port for it in stores])
         path = self.folder / f"envoy-{port}.json"
         path.write_text(json.dumps(config))
         command = [locate("scripts/envoy.sh", "which"), "--config-path", str(path)]
         command += ["--concurrency", str(stack.workers), "--disable-hot-restart", "-l", "warn"]
-        envoy = self._start("envoy", port, command, {KEY_VARIABLE: secrets.token_hex(32)})
+        envoy = self._start("envoy", port, command, cleanup, {KEY_VARIABLE: secrets.token_hex(32)})
         deployment = Deployment(envoy, admin, upstream, stores)
         envoy.wait_until(lambda: deployment.stat("listener_manager.workers_started") == 1)
         if stack.store == "redis-cluster":
@@ -149,7 +149,7 @@ class Servers:
     def _start_redis(self, *options: str) -> Server:
         port = self._free_port()
         command = [locate("scripts/redis.sh"), "--bind", "127.0.0.1", "--port", str(port)]
-        return self._start("redis", port, [*command, "--save", "", *options])
+        return self._start("redis", port, [*command, "--save", "", *options], self.cleanup)
 
     def _start_cluster(self) -> list[Server]:
         nodes: list[Server] = []
@@ -166,8 +166,10 @@ class Servers:
         )
         return nodes
 
-    def _upstream(self, service: Service, with_peer: bool) -> Upstream:
-        if (service, with_peer) not in self._upstreams:
+    def _upstream(self, scenario: Scenario) -> Upstream:
+        """Each scenario has its own, to count its runs and to be frozen with it."""
+        service = scenario.stack.service
+        if scenario not in self._upstreams:
             port = self._free_port()
             if service == "nginx":
                 command = self._nginx_command(port)
@@ -175,11 +177,11 @@ class Servers:
                 node = ["node", str(ROOT / "bench/peers/fastify-app.js")]
                 python = [sys.executable, str(ROOT / "bench/peers/fastapi_app.py")]
                 command = [*(node if service == "fastify" else python), str(port)]
-                if with_peer:
+                if scenario.stack.layer == "peer":
                     command.append(f"redis://127.0.0.1:{self._store('redis')[0].port}")
-            server = self._start(service, port, command)
-            self._upstreams[service, with_peer] = Upstream(server, is_nginx=service == "nginx")
-        return self._upstreams[service, with_peer]
+            server = self._start(service, port, command, self.cleanup)
+            self._upstreams[scenario] = Upstream(server, is_nginx=service == "nginx")
+        return self._upstreams[scenario]
 
     def _nginx_command(self, port: int) -> list[str]:
         config = (ROOT / "bench/nginx.conf").read_text().replace("@PORT@", str(port))
@@ -189,15 +191,20 @@ class Servers:
         return ["nginx", "-p", f"{self.folder}/", "-c", "nginx.conf"]
 
     def _start(
-        self, name: str, port: int, command: list[str], env: dict[str, str] | None = None
+        self,
+        name: str,
+        port: int,
+        command: list[str],
+        cleanup: ExitStack,
+        env: dict[str, str] | None = None,
     ) -> Server:
         log = self.folder / f"{name}-{port}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
                 command, cwd=self.folder, env=os.environ | (env or {}), stdout=output, stderr=output
             )
-        self.cleanup.callback(process.wait)
-        self.cleanup.callback(process.kill)
+        cleanup.callback(process.wait)
+        cleanup.callback(process.kill)
         server = Server(port, process, log)
         server.wait_until(server.is_listening)
         return server

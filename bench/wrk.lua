@@ -34,6 +34,6 @@ function done(summary)
   local errors = summary.errors
   local broken = errors.connect + errors.read + errors.write + errors.timeout
   local thread = threads[1]
-  io.write(string.format("RESULT %d %d %d %d %s\n",
-    summary.requests, summary.duration, broken, thread:get("wrong"), thread:get("example")))
+  io.write(string.format("RESULT %d %d %d %s\n",
+    summary.requests, broken, thread:get("wrong"), thread:get("example")))
 end
