@@ -86,10 +86,10 @@ impl Backend {
         }
     }
 
-    /// Sends what has been submitted, in as few callouts as the bounds allow.
-    pub fn flush(&mut self, now: Millis) {
+    /// Sends what has been submitted, unless the link holds it back for a larger batch.
+    pub fn flush(&mut self, now: Millis, requests: usize) {
         while let Kind::Remote(link) = &mut self.kind
-            && let Some((request, batch)) = link.next_call(now)
+            && let Some((request, batch)) = link.next_call(now, requests)
         {
             match abi::call(&link.cluster, &request, self.timeout) {
                 Ok(token) => drop(self.calls.insert(token, (batch, now))),

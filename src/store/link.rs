@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::pacing::Pacing;
 use super::redis::{self, Failure, Script};
 use super::{Command, Operation, StoreError, StoreResult, Ticket, merged, webdis};
 use crate::codec::bridge::COMMANDS_HEADER;
@@ -9,6 +10,8 @@ use crate::codec::resp::{self, Reply};
 use crate::config::{Config, ConfigError, Environment};
 use crate::model::{Headers, Millis, Request};
 
+const MAX_BRIDGE_CALLS: usize = 64;
+const MAX_WEBDIS_CALLS: usize = 256;
 const MAX_BATCH_COMMANDS: usize = 128;
 const MAX_BATCH_BYTES: usize = 256 << 10;
 /// Envoy resets a callout whose response passes 32 MiB.
@@ -33,7 +36,7 @@ pub struct Link {
     max_records: usize,
     /// Bounded by time: an operation is dropped at its deadline.
     queue: VecDeque<(Operation, Script)>,
-    calls_in_flight: usize,
+    pacing: Pacing,
     /// Judged by the last callout, which is the best guess at the next.
     replies_are_large: bool,
 }
@@ -43,6 +46,7 @@ pub struct Batch {
     operations: Vec<(Operation, Script)>,
     /// Sent as one command.
     merged: bool,
+    serial: u64,
 }
 
 /// What came of a callout.
@@ -63,7 +67,7 @@ impl Link {
             namespace: config.namespace.clone(),
             max_records: (MAX_REPLY_BYTES / (largest.unwrap_or_default() + RECORD_OVERHEAD)).max(1),
             queue: VecDeque::new(),
-            calls_in_flight: 0,
+            pacing: Pacing::new(MAX_BRIDGE_CALLS, config.store_timeout),
             replies_are_large: false,
         }
     }
@@ -79,6 +83,7 @@ impl Link {
             transport: Transport::Webdis {
                 authorization: authorization.transpose()?,
             },
+            pacing: Pacing::new(MAX_WEBDIS_CALLS, config.store_timeout),
             ..Self::to_bridge(config, cluster, false)
         })
     }
@@ -88,45 +93,57 @@ impl Link {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.calls_in_flight == 0
+        self.queue.is_empty() && self.pacing.is_idle()
     }
 
-    pub fn next_call(&mut self, now: Millis) -> Option<(Request, Batch)> {
+    /// `requests` is how many keyed ones the worker has. Commands may be held back, so ask again
+    /// when a callout ends, and on every tick.
+    pub fn next_call(&mut self, now: Millis, requests: usize) -> Option<(Request, Batch)> {
         while self
             .queue
             .pop_front_if(|next| next.0.deadline <= now)
             .is_some()
         {}
-        let (max_calls, max_commands) = match self.transport {
-            Transport::Bridge { .. } => (64, MAX_BATCH_COMMANDS),
-            Transport::Webdis { .. } => (256, 1),
-        };
-        if self.queue.is_empty() || self.calls_in_flight >= max_calls {
+        if self.queue.is_empty() || !self.pacing.has_room() {
+            return None;
+        }
+        let (commands, bytes, is_full) = self.measure_batch();
+        if !is_full && self.pacing.should_wait(now, commands, requests) {
             return None;
         }
 
-        let (mut operations, mut bytes, mut records) = (Vec::new(), 0, 0);
-        while operations.len() < max_commands
-            && bytes < MAX_BATCH_BYTES
-            && records < self.max_records
-            && let Some((operation, script)) = self.queue.pop_front()
-        {
-            bytes += COMMAND_OVERHEAD + operation.command.write().map_or(0, |it| it.value.len());
-            records += usize::from(!matches!(operation.command, Command::Swap(_, None)));
-            operations.push((operation, script));
-        }
         let merged = matches!(self.transport, Transport::Bridge { unsharded: true })
-            && operations.len() > 1
-            && bytes <= operations.len() * LARGE_RECORD
+            && commands > 1
+            && bytes <= commands * LARGE_RECORD
             && !self.replies_are_large;
-        let batch = Batch { operations, merged };
-
-        self.calls_in_flight += 1;
+        let batch = Batch {
+            operations: self.queue.drain(..commands).collect(),
+            merged,
+            serial: self.pacing.on_sent(now),
+        };
         let request = Request {
-            headers: self.headers(if merged { 1 } else { batch.operations.len() }),
+            headers: self.headers(if merged { 1 } else { commands }),
             body: self.body(&batch, bytes),
         };
         Some((request, batch))
+    }
+
+    /// The next batch's commands and bytes, and whether it has reached a bound.
+    fn measure_batch(&self) -> (usize, usize, bool) {
+        let max_commands = match self.transport {
+            Transport::Bridge { .. } => MAX_BATCH_COMMANDS,
+            Transport::Webdis { .. } => 1,
+        };
+        let (mut commands, mut bytes, mut records) = (0, 0, 0);
+        for (Operation { command, .. }, _) in &self.queue {
+            commands += 1;
+            bytes += COMMAND_OVERHEAD + command.write().map_or(0, |it| it.value.len());
+            records += usize::from(!matches!(command, Command::Swap(_, None)));
+            if commands >= max_commands || bytes >= MAX_BATCH_BYTES || records >= self.max_records {
+                return (commands, bytes, true);
+            }
+        }
+        (commands, bytes, false)
     }
 
     fn body(&self, batch: &Batch, capacity: usize) -> Vec<u8> {
@@ -178,7 +195,7 @@ impl Link {
         result: CallResult,
         mut report: impl FnMut(Ticket, StoreResult),
     ) -> Option<String> {
-        self.calls_in_flight = self.calls_in_flight.saturating_sub(1);
+        self.pacing.on_ended(batch.serial);
         let replies = match result {
             CallResult::Replied { status: 200, body }
                 if batch.merged

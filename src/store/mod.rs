@@ -6,6 +6,7 @@
 pub mod link;
 pub mod memory;
 mod merged;
+mod pacing;
 pub mod redis;
 mod webdis;
 

@@ -1,10 +1,11 @@
 //! A store, or a part of one, that stops or hangs.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::time::sleep;
 
 use crate::held::{Held, MODES, when_served, with_routes};
 use crate::standard::operation;
@@ -82,24 +83,36 @@ async fn a_held_response_is_let_go_when_the_store_loses_its_endpoints() {
 
 #[tokio::test]
 async fn a_silent_shard_fails_only_its_own_keys() {
+    meet_a_silent_shard(60, Duration::ZERO).await;
+}
+
+/// Sent as they came, the silent keys' commands would use up the callouts.
+#[tokio::test]
+async fn a_silent_shard_fails_only_its_own_keys_under_steady_traffic() {
+    meet_a_silent_shard(300, Duration::from_millis(10)).await;
+}
+
+async fn meet_a_silent_shard(requests: u32, interval: Duration) {
     let stack = Setup::CLUSTER
         .start(|config| config.store_timeout(5.0))
         .await;
-    let operations: Vec<_> = (0..60).map(|_| operation("")).collect();
-    let send_all = || join_all(operations.iter().map(|(_, request)| stack.send(request)));
+    let operations: Vec<_> = (0..requests).map(|_| operation("")).collect();
+    let send_twice = async |(number, (path, request)): (u32, &(String, Request))| {
+        sleep(interval * number).await;
+        let response = stack.send(request).await;
+        if response.status == 201 {
+            stack.send(request).await.assert_replay_of(&response);
+            return None;
+        }
+        response.assert_problem(503, "store-unavailable");
+        assert_eq!(stack.upstream.runs(path), 0);
+        Some(request.clone())
+    };
     let shard = &stack.redis().nodes[0];
 
     shard.fault(Fault::Blackhole);
-    let mut refused = Vec::new();
-    for (operation, response) in operations.iter().zip(send_all().await) {
-        if response.status == 201 {
-            stack.send(&operation.1).await.assert_replay_of(&response);
-        } else {
-            response.assert_problem(503, "store-unavailable");
-            assert_eq!(stack.upstream.runs(&operation.0), 0);
-            refused.push(&operation.1);
-        }
-    }
+    let refused = join_all((0..).zip(&operations).map(send_twice)).await;
+    let refused: Vec<_> = refused.into_iter().flatten().collect();
 
     shard.fault(Fault::None);
     for request in &refused {

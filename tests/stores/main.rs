@@ -8,4 +8,5 @@ mod support;
 mod commands;
 mod memory;
 mod merged;
+mod pacing;
 mod real_redis;

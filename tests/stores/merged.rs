@@ -38,7 +38,7 @@ fn push(link: &mut Link, commands: impl IntoIterator<Item = (RecordId, Command)>
 /// Makes callouts until none is left. `answer` must get one command each time.
 fn drain(link: &mut Link, mut answer: impl FnMut(&[u8]) -> Vec<u8>) -> Vec<StoreResult> {
     let mut results = Vec::new();
-    while let Some((request, batch)) = link.next_call(0) {
+    while let Some((request, batch)) = link.next_call(0, 0) {
         assert_eq!(request.headers.number("idempotency-commands"), Some(1));
         let body = &answer(&request.body);
         let reply = CallResult::Replied { status: 200, body };
@@ -138,7 +138,7 @@ fn large_records_are_not_merged() {
     let mut link = link();
     let mut commands_sent = |size, reply: String| {
         push(&mut link, claims(size));
-        let (request, batch) = link.next_call(0).unwrap();
+        let (request, batch) = link.next_call(0, 0).unwrap();
         let body = reply.as_bytes();
         link.finish(batch, CallResult::Replied { status: 200, body }, |_, _| {});
         request.headers.number("idempotency-commands").unwrap()

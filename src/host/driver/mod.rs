@@ -237,13 +237,13 @@ impl Driver {
             } else if let Some((ticket, result)) = self.backend.next_result(now) {
                 self.engine.on_store(now, ticket, result);
             } else {
-                self.backend.flush(now);
+                self.backend.flush(now, self.engine.load().in_flight);
                 if !self.backend.has_results() {
                     break;
                 }
             }
             if actions >= MAX_STREAM_ACTIONS {
-                self.backend.flush(now);
+                self.backend.flush(now, self.engine.load().in_flight);
                 self.wake_again();
                 break;
             }
