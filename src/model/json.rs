@@ -10,23 +10,30 @@ use serde_json::value::RawValue;
 
 /// Each level rescans its contents, so this bounds time as well as the stack.
 const MAX_DEPTH: usize = 32;
+/// Each member takes 28 bytes to index, however short it is, and no budget counts those.
+const MAX_COMMAS: usize = 4_000_000;
 
 /// RFC 8259 lets a parser skip this, and many do.
 const BOM: &[u8] = "\u{FEFF}".as_bytes();
 
-/// The body with members sorted and spacing removed. `None` if it is not JSON, or nests too deep.
+/// The body with members sorted and spacing removed. `None` if it is not JSON, or passes a bound.
 pub fn canonical(body: &[u8]) -> Option<Vec<u8>> {
+    let document = document(body).filter(|_| can_index(body))?;
     let mut out = Vec::with_capacity(body.len());
     // Other parsers refuse it, so it still counts.
     if body.starts_with(BOM) {
         out.extend_from_slice(BOM);
     }
-    write_canonical(document(body)?, MAX_DEPTH, &mut out)?;
+    write_canonical(document, MAX_DEPTH, &mut out)?;
     Some(out)
 }
 
 fn document(body: &[u8]) -> Option<&RawValue> {
     serde_json::from_slice(body.strip_prefix(BOM).unwrap_or(body)).ok()
+}
+
+fn can_index(body: &[u8]) -> bool {
+    memchr::memchr_iter(b',', body).count() <= MAX_COMMAS
 }
 
 fn write_canonical(value: &RawValue, depth: usize, out: &mut Vec<u8>) -> Option<()> {
@@ -81,16 +88,20 @@ impl FromStr for Pointer {
     }
 }
 
-/// The text of each value at `pointer`. Duplicate members give more than one.
-pub fn select<'a>(body: &'a [u8], pointer: &Pointer) -> Vec<&'a str> {
+/// The text of each value at `pointer`. Duplicate members give more than one. `None` if the body
+/// has too many values to search.
+pub fn select<'a>(body: &'a [u8], pointer: &Pointer) -> Option<Vec<&'a str>> {
     let mut values: Vec<&RawValue> = document(body).into_iter().collect();
+    if !values.is_empty() && !can_index(body) {
+        return None;
+    }
     for step in &pointer.0 {
         values = values
             .iter()
             .flat_map(|value| children(value.get(), step))
             .collect();
     }
-    values.into_iter().map(RawValue::get).collect()
+    Some(values.into_iter().map(RawValue::get).collect())
 }
 
 fn children<'a>(text: &'a str, step: &str) -> Vec<&'a RawValue> {
@@ -183,9 +194,19 @@ mod tests {
     }
 
     #[test]
+    fn only_json_can_have_too_many_commas() {
+        let pointer = "/0".parse().unwrap();
+        let text = |commas| format!("[\"{}\"]", ",".repeat(commas)).into_bytes();
+        assert!(canonical(&text(MAX_COMMAS)).is_some());
+        assert_eq!(canonical(&text(MAX_COMMAS + 1)), None);
+        assert_eq!(select(&text(MAX_COMMAS + 1), &pointer), None);
+        assert_eq!(select(&text(MAX_COMMAS + 1)[1..], &pointer), Some(vec![]));
+    }
+
+    #[test]
     fn a_pointer_walks_objects_and_arrays() {
         let pointer = "/a~1b/1/id".parse().unwrap();
-        assert_eq!(select(br#"{"a/b":[0,{"id":7}]}"#, &pointer), ["7"]);
+        assert_eq!(select(br#"{"a/b":[0,{"id":7}]}"#, &pointer).unwrap(), ["7"]);
         assert!("id".parse::<Pointer>().is_err());
         assert!("/a~2".parse::<Pointer>().is_err());
     }

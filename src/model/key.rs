@@ -16,6 +16,7 @@ pub enum KeyError {
     BadQuoting,
     Conflicting,
     WrongType,
+    TooManyValues,
 }
 
 impl KeyError {
@@ -27,6 +28,7 @@ impl KeyError {
             Self::BadQuoting => "it starts with a quote but is not an RFC 9651 string",
             Self::Conflicting => "the request gives more than one key",
             Self::WrongType => "it is neither a string nor an integer",
+            Self::TooManyValues => "it is in a JSON body with more than four million commas",
         }
     }
 }
@@ -54,7 +56,7 @@ impl Key {
 
     /// `None` means the body is not JSON, or has no value at `pointer`.
     pub fn from_body(body: &[u8], pointer: &Pointer) -> Result<Option<Self>, KeyError> {
-        let values = json::select(body, pointer);
+        let values = json::select(body, pointer).ok_or(KeyError::TooManyValues)?;
         agreed(
             values
                 .into_iter()

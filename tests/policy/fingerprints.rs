@@ -173,3 +173,23 @@ async fn a_form_may_end_in_blank_lines_and_they_count() {
         assert_eq!(outcome, expected, "{first:?} and {retry:?}");
     }
 }
+
+/// An index of all these members would not fit in the VM.
+#[tokio::test]
+async fn json_with_millions_of_members_is_compared_as_bytes_and_has_no_valid_key() {
+    let large = |config| {
+        configure(config)
+            .settings(json!({"max_request_size": "128MiB"}))
+            .edit_listener("public", |listener| {
+                listener["per_connection_buffer_limit_bytes"] = json!(129 << 20)
+            })
+    };
+    let stack = Setup::MEMORY.start(large).await;
+    let body = format!(r#"{{{}"id":7}}"#, r#""":1,"#.repeat(17_000_000));
+
+    let site = Site::public(&stack, "/hook");
+    let event = Request::post(&site.path()).body(body.clone());
+    assert_eq!(site.outcome(&event).await, "400 key-invalid");
+    let site = Site::public(&stack, "/json");
+    assert_eq!(changed_body(site, &body, &format!("{body} ")).await, REUSED);
+}

@@ -126,6 +126,7 @@ fn deep_json_neither_overflows_the_stack_nor_hides_the_key() {
         let deep = open.repeat(100_000) + "1" + &close.repeat(100_000);
         assert_eq!(canonical(deep.as_bytes()), None);
         let body = format!("{{\"deep\":{deep},\"id\":7}}");
-        assert_eq!(select(body.as_bytes(), &"/id".parse().unwrap()), ["7"]);
+        let found = select(body.as_bytes(), &"/id".parse().unwrap());
+        assert_eq!(found.unwrap(), ["7"]);
     }
 }

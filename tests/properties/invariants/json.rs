@@ -25,7 +25,7 @@ pub fn check(data: &[u8]) {
         assert_eq!(canonical(&json), Some(form));
     }
     for text in ["/id", "/a/0", "/0/id", "/a~1b", "/00", "/+0", "/"] {
-        let found = select(data, &text.parse::<Pointer>().unwrap());
+        let found = select(data, &text.parse::<Pointer>().unwrap()).unwrap();
         if let Some(expected) = value.as_ref().map(|value| value.pointer(text)) {
             let last = found
                 .last()
