@@ -7,7 +7,8 @@
 //! 2. After any call, carry out [`Engine::next_effect`] until it is empty, in order. An effect for a
 //!    stream that has closed is dropped, except `Forward`.
 //! 3. Report store results to [`Engine::on_store`]. They may be late, repeated or lost.
-//! 4. Call [`Engine::on_tick`] at or soon after [`Engine::next_deadline`].
+//! 4. Call [`Engine::on_tick`] at or soon after [`Engine::next_deadline`]. In Envoy a steady tick
+//!    does that; the simulation jumps from one deadline to the next.
 //! 5. `now` never goes back. It need not agree with any other machine.
 
 mod backlog;

@@ -128,8 +128,8 @@ impl Driver {
     }
 
     /// Ends a stream's callback. Its notes are set at once, since its log line may come next. The
-    /// root carries out the other effects when Envoy's loop has turned, which gathers all of this
-    /// turn's store commands into one callout.
+    /// root carries out the other effects when Envoy's loop has turned, so that this turn's store
+    /// commands can share a callout.
     pub fn leave_stream(&mut self, stream: StreamId) {
         self.effective = stream;
         while let Some(note) = self.engine.take_note(stream) {
