@@ -15,10 +15,10 @@ use crate::model::caller::Properties;
 use crate::model::target::Target;
 
 pub use error::ConfigError;
-pub use policy::{Forward, KeyScope, Mode, OnConcurrent, OnDoubt, Policy, Statuses};
+pub use policy::{Forward, KeyScope, Mode, OnConcurrent, OnDoubt, Policy};
 #[cfg(feature = "cli")]
 pub use schema::schema;
-pub use settings::{KeySource, MemorySettings, Protection, ProtectionMode, Role, Store};
+pub use settings::{MemorySettings, Protection, ProtectionMode, Role, Store};
 
 use routes::{RouteMatch, RouteQuery};
 use settings::Settings;

@@ -17,7 +17,7 @@ pub mod target;
 pub use headers::Headers;
 pub use message::{ATTEMPT_HEADER, Request, Response, STRIPPED_REQUEST_HEADERS};
 pub use problem::{Code, Problem};
-pub use record::{FORMAT_VERSION, Record, RecordId, STAMP_LEN, Stamp, State, Token};
+pub use record::{Record, RecordId, STAMP_LEN, Stamp, State, Token};
 pub use source::{PROXY_ATTEMPTS_HEADER, PROXY_FLAGS_HEADER, Source};
 
 /// A span of time, or an instant on a monotonic clock.
