@@ -36,6 +36,8 @@ def envoy_config(stack: Stack, port: int, admin: int, service: int, redis: list[
         _configure_filter(stack, manager)
     else:
         del manager["http_filters"][:-1], resources["listeners"][1:], resources["clusters"][1:]
+        # Only the filter needs this limit, which slows large responses.
+        resources["clusters"][0].pop("per_connection_buffer_limit_bytes", None)
     return config
 
 

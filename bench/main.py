@@ -73,7 +73,8 @@ def conditions(options: argparse.Namespace) -> str:
         return str(re.findall(r"\d+\.\d+\.\d+", output.stdout + output.stderr)[0])
 
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    latency = f" Latency at {options.rate} requests a second (1/5 at 64 KiB, 1/25 at 1 MiB)."
+    slower = "1/2 for FastAPI, 1/5 at 64 KiB, 1/25 at 1 MiB"
+    latency = f" Latency at {options.rate} requests a second ({slower})."
     return (
         f"Median (lowest–highest) of {options.rounds} rounds of {options.duration} s."
         f"{latency if options.rate else ''} CPU is for one request.\n"

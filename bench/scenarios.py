@@ -71,6 +71,9 @@ class Scenario:
         return 16 if self.size == MIB else 64
 
     def rate(self, base_rate: int) -> float:
+        if self.stack.service == "fastapi":
+            # The full rate is near what its middleware can serve, and would measure a queue.
+            return base_rate / 2
         return base_rate / {64 * KIB: 5, MIB: 25}.get(self.size, 1)
 
     @property
