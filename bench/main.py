@@ -20,7 +20,8 @@ from servers import Servers, locate
 
 # For the JIT compilers of Node and Envoy.
 FIRST_WARM_UP_SECONDS = 2
-WARM_UP_SECONDS = 0.3
+# In less, the first requests of 1 MiB may all be unanswered, which fails the run.
+WARM_UP_SECONDS = 1
 
 
 def parse_arguments() -> argparse.Namespace:
