@@ -3,12 +3,28 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use envoy_idempotency::internal::model::{Millis, STAMP_LEN, Stamp, State, Token};
-use envoy_idempotency::internal::store::{Answer, Command, NEVER, Prior, Write};
+use envoy_idempotency::internal::model::{Millis, RecordId, STAMP_LEN, Stamp, State, Token};
+use envoy_idempotency::internal::store::link::Link;
+use envoy_idempotency::internal::store::{Answer, Command, NEVER, Operation, Prior, Ticket, Write};
 use fastrand::Rng;
 
 /// Every span is a multiple of this, so that the time a test takes changes no answer.
 pub const HOUR: Millis = 3_600_000;
+
+/// Queues commands that belong to no stream and have no deadline.
+pub fn push(link: &mut Link, commands: impl IntoIterator<Item = (RecordId, Command)>) {
+    for (record, command) in commands {
+        link.push(Operation {
+            ticket: Ticket {
+                stream: None,
+                serial: 0,
+            },
+            record,
+            command,
+            deadline: Millis::MAX,
+        });
+    }
+}
 
 fn stamp(rng: &mut Rng) -> Stamp {
     use State::*;

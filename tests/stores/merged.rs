@@ -5,12 +5,10 @@ use std::rc::Rc;
 use envoy_idempotency::internal::config::Config;
 use envoy_idempotency::internal::model::RecordId;
 use envoy_idempotency::internal::store::link::{CallResult, Link};
-use envoy_idempotency::internal::store::{
-    Answer, Command, NEVER, Operation, StoreError, StoreResult, Ticket, Write,
-};
+use envoy_idempotency::internal::store::{Answer, Command, NEVER, StoreError, StoreResult, Write};
 use fastrand::Rng;
 
-use crate::commands::{Endings, HOUR, random_command};
+use crate::commands::{Endings, HOUR, push, random_command};
 use crate::real_redis::{Connection, with_rounded_expiry};
 use crate::simulated::Store;
 use crate::support::Redis;
@@ -19,20 +17,6 @@ const IDS: [RecordId; 3] = [RecordId([0; 32]), RecordId([1; 32]), RecordId([2; 3
 
 fn link() -> Link {
     Link::to_bridge(&Config::parse(b"").unwrap(), "store", true)
-}
-
-fn push(link: &mut Link, commands: impl IntoIterator<Item = (RecordId, Command)>) {
-    for (record, command) in commands {
-        link.push(Operation {
-            ticket: Ticket {
-                stream: None,
-                serial: 0,
-            },
-            record,
-            command,
-            deadline: 1,
-        });
-    }
 }
 
 /// Makes callouts until none is left. `answer` must get one command each time.

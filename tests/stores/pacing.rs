@@ -5,7 +5,9 @@ use std::rc::Rc;
 use envoy_idempotency::internal::config::Config;
 use envoy_idempotency::internal::model::RecordId;
 use envoy_idempotency::internal::store::link::{Batch, CallResult, Link};
-use envoy_idempotency::internal::store::{Command, Operation, StoreError, Ticket, Write};
+use envoy_idempotency::internal::store::{Command, StoreError, Write};
+
+use crate::commands::push;
 
 /// So many keyed requests that a batch never has its share of them.
 const BUSY: usize = 1000;
@@ -15,18 +17,11 @@ fn link(settings: &str) -> Link {
 }
 
 fn claim(link: &mut Link, size: usize) {
-    link.push(Operation {
-        ticket: Ticket {
-            stream: None,
-            serial: 0,
-        },
-        record: RecordId([0; 32]),
-        command: Command::Create(Write {
-            value: Rc::new(vec![0; size]),
-            expires_in: 1,
-        }),
-        deadline: u64::MAX,
-    });
+    let write = Write {
+        value: Rc::new(vec![0; size]),
+        expires_in: 1,
+    };
+    push(link, [(RecordId([0; 32]), Command::Create(write))]);
 }
 
 /// Sends one claim at time 0, which must not have to wait.
