@@ -74,8 +74,6 @@ static_resources:
   - name: service
     type: STRICT_DNS
     dns_lookup_family: V4_PREFERRED
-    # Responses in transit are outside memory_budget. The default lets each hold 1 MiB here.
-    per_connection_buffer_limit_bytes: 32768
     # Envoy's default of 1024 would refuse requests long before the filter's memory_budget does.
     circuit_breakers:
       thresholds: [{max_connections: 65536, max_pending_requests: 65536, max_requests: 65536}]

@@ -50,6 +50,7 @@ impl Config {
         });
         if changed {
             remove_hops(&mut self.bootstrap);
+            remove_buffer_limits(&mut self.bootstrap);
             self.bootstrap["layered_runtime"] = SHIPPED["layered_runtime"].clone();
         }
         self
@@ -140,5 +141,15 @@ fn remove_hops(bootstrap: &mut Value) {
             let name = part["name"].as_str().unwrap_or_default();
             !name.starts_with("idempotency_") && name != "redis"
         });
+    }
+}
+
+/// Only the Wasm configs limit the buffers of the service's connections.
+fn remove_buffer_limits(bootstrap: &mut Value) {
+    for cluster in bootstrap["static_resources"]["clusters"]
+        .as_array_mut()
+        .unwrap()
+    {
+        (cluster.as_object_mut().unwrap()).remove("per_connection_buffer_limit_bytes");
     }
 }
