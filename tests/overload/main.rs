@@ -40,21 +40,28 @@ fn one_worker_holds_up_under_overload() {
         duration: Duration::from_secs(if short { 3 } else { 30 }),
         capacity: 0.0,
     };
-    plan.capacity = on_new_runtime(async {
-        let rig = Rig::start(plan, |config| config).await;
-        scenarios::capacity(&rig).await
-    });
+    plan.capacity = capacity(plan);
 
     let (mut rows, mut misses) = (Vec::new(), Vec::new());
     for scenario in chosen {
         eprintln!("{}", scenario.name);
-        let row = on_new_runtime(Row::measure(scenario, plan));
+        let mut row = on_new_runtime(Row::measure(scenario, plan));
+        // A shared machine's speed drifts, so a share is of the capacity on both sides of the load.
+        if scenario.has_share() {
+            let before = plan.capacity;
+            plan.capacity = capacity(plan);
+            row.capacities = Some([before, plan.capacity]);
+        }
         let missed = targets::missed(&row, plan);
         misses.extend(missed.iter().map(|it| format!("{}: {it}", scenario.name)));
         rows.push(row);
     }
     println!("\n{}", report::table(&rows, plan));
     assert!(misses.is_empty(), "missed:\n{}", misses.join("\n"));
+}
+
+fn capacity(plan: Plan) -> f64 {
+    on_new_runtime(async { scenarios::capacity(&Rig::start(plan, |config| config).await).await })
 }
 
 /// The scenarios whose name holds one of these words, or all of them.

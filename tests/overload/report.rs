@@ -19,6 +19,8 @@ pub struct Row {
     pub crashed: bool,
     pub envoy_peak: u64,
     pub redis_peak: u64,
+    /// Just before the load, and just after it.
+    pub capacities: Option<[f64; 2]>,
     started: Instant,
     /// The time over which goodput is taken.
     window: Duration,
@@ -45,6 +47,7 @@ impl Row {
             crashed: false,
             envoy_peak: rig.envoy.process.peak_rss(),
             redis_peak: rig.redis.nodes[0].process.peak_rss(),
+            capacities: None,
             started,
             window,
         };
@@ -65,6 +68,12 @@ impl Row {
         self.served_between(Duration::ZERO, self.window) as f64 / self.window.as_secs_f64()
     }
 
+    /// Of the mean capacity.
+    pub fn share(&self) -> Option<f64> {
+        let [before, after] = self.capacities?;
+        Some(self.goodput() / before.midpoint(after))
+    }
+
     /// Leaves out the first second, in which the clients connect.
     pub fn worst_second(&self) -> usize {
         let at = Duration::from_secs;
@@ -81,9 +90,8 @@ impl Row {
         all
     }
 
-    fn cells(&self, plan: Plan) -> [String; COLUMNS.len()] {
+    fn cells(&self) -> [String; COLUMNS.len()] {
         let targets = self.scenario.targets;
-        let has_share = targets.iter().any(|it| matches!(it, Target::Goodput(_)));
         let is_steady = targets.iter().any(Target::is_of_steady_load);
         let only_if = |applies: bool, cell: String| if applies { cell } else { String::new() };
         let percent = |part: f64, whole: f64| format!("{}%", (part / whole * 1e3).floor() / 10.0);
@@ -94,7 +102,8 @@ impl Row {
         [
             format!("`{}`: {}", self.scenario.name, self.scenario.load),
             format!("{:.0}", self.goodput()),
-            only_if(has_share, percent(self.goodput(), plan.capacity)),
+            (self.capacities).map_or(String::new(), |[a, b]| format!("{a:.0}, {b:.0}")),
+            self.share().map_or(String::new(), |it| percent(it, 1.0)),
             only_if(is_steady, self.worst_second().to_string()),
             refusals.join(", "),
             only_if(
@@ -110,9 +119,10 @@ impl Row {
     }
 }
 
-const COLUMNS: [&str; 11] = [
+const COLUMNS: [&str; 12] = [
     "Load",
     "Goodput/s",
+    "Capacity before, after",
     "Of capacity",
     "Worst second",
     "Refusals",
@@ -126,15 +136,12 @@ const COLUMNS: [&str; 11] = [
 
 pub fn table(rows: &[Row], plan: Plan) -> String {
     let head = [COLUMNS, ["---"; _]].map(|cells| cells.map(String::from));
-    let lines = head
-        .into_iter()
-        .chain(rows.iter().map(|row| row.cells(plan)));
+    let lines = head.into_iter().chain(rows.iter().map(Row::cells));
     let table: String = lines
         .map(|it| format!("| {} |\n", it.join(" | ")))
         .collect();
     format!(
-        "Capacity is {:.0} new keys a second. A steady load lasts {} s.\n\n{table}",
-        plan.capacity,
+        "A steady load lasts {} s.\n\n{table}",
         plan.duration.as_secs()
     )
 }

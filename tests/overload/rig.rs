@@ -16,7 +16,7 @@ pub struct Plan {
     pub short: bool,
     /// How long a steady load lasts.
     pub duration: Duration,
-    /// New keys a second.
+    /// New keys a second, when last measured.
     pub capacity: f64,
 }
 

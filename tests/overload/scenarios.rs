@@ -31,6 +31,13 @@ pub struct Scenario {
     pub targets: &'static [Target],
 }
 
+impl Scenario {
+    /// Whether its goodput is held to a share of the capacity.
+    pub fn has_share(&self) -> bool {
+        self.targets.iter().any(|it| matches!(it, Goodput(_)))
+    }
+}
+
 macro_rules! scenario {
     ($run:ident, $load:expr, $targets:expr) => {
         scenario!($run, $load, $targets, |config| config)
@@ -116,7 +123,7 @@ pub async fn capacity(rig: &Arc<Rig>) -> f64 {
     let served = || rig.book.lock().unwrap().noisy.served();
     sleep(Duration::from_secs(1)).await;
     let (started, before) = (Instant::now(), served());
-    sleep(rig.plan.duration / 3).await;
+    sleep(rig.plan.duration / 2).await;
     assert!(served() > before, "nothing was served");
     (served() - before) as f64 / started.elapsed().as_secs_f64()
 }

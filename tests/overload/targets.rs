@@ -30,7 +30,7 @@ impl Target {
                 (noisy.served() > 0, "nothing was served".into())
             }
             Target::Goodput(share) => (
-                row.goodput() >= share * plan.capacity,
+                row.share().is_some_and(|it| it >= share),
                 format!("goodput is under {share} of the capacity"),
             ),
             Target::Flows => (
