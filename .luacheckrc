@@ -1,5 +1,5 @@
 std = "luajit"
-files["crates/core/src/store"] = { std = "lua51", read_globals = { "redis", "KEYS", "ARGV", "struct", "swap" } }
+files["crates/core/src/store"] = { std = "lua51", read_globals = { "redis", "KEYS", "ARGV" } }
 files["crates/idemctl"] = { std = "lua51", read_globals = { "redis", "ARGV" } }
 -- wrk's hooks, and what one of its threads reports to the main one.
 files["bench"] = { globals = { "setup", "init", "request", "response", "done", "wrong", "example" } }

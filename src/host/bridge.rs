@@ -1,4 +1,4 @@
-//! The `bridge` role: a network filter in front of `redis_proxy`, or of a tunnel to Redis.
+//! The `bridge` role: a network filter in front of the tunnel to Redis.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! One bridge connection: HTTP/1.1 toward the filter, RESP toward `redis_proxy` or a tunnel.
+//! One bridge connection: HTTP/1.1 toward the filter, RESP toward the tunnel.
 //!
 //! A request's body is pipelined commands, and its head says how many. The response streams their
 //! replies as chunks, so the bridge never holds a record.
@@ -6,8 +6,7 @@
 use std::ops::Range;
 
 use super::tunnel::{MAX_HEAD, MAX_HEADERS, Passage, Tunnel};
-use idempotency_core::store::COMMANDS_HEADER;
-use idempotency_core::store::direct::NODE_HEADER;
+use idempotency_core::store::direct::{COMMANDS_HEADER, NODE_HEADER};
 use idempotency_core::store::resp::{Malformed, ReplyCounter};
 
 /// Envoy gives this to every request that it routes or mirrors, and to no callout. So a route that
@@ -97,7 +96,8 @@ impl Bridge {
         };
         self.body_left = count("content-length").ok_or(Malformed)?;
         self.replies_left = count(COMMANDS_HEADER).ok_or(Malformed)?;
-        Ok(Some((length, self.tunnel.enter(header(NODE_HEADER))?)))
+        let node = header(NODE_HEADER).ok_or(Malformed)?;
+        Ok(Some((length, self.tunnel.enter(node)?)))
     }
 
     /// Takes `size` new bytes, of which it reads only the ranges that it needs.

@@ -13,8 +13,6 @@ pub const MAX_HEADERS: usize = 32;
 pub enum Tunnel {
     #[default]
     Unused,
-    /// The requests name no server, and go to `redis_proxy`.
-    Absent,
     Opening {
         node: String,
         head: Vec<u8>,
@@ -35,11 +33,10 @@ pub enum Passage {
 
 impl Tunnel {
     /// Takes the server that a request names. Returns what must go before its commands.
-    pub fn enter(&mut self, named: Option<&[u8]>) -> Result<Vec<u8>, Malformed> {
-        match (&*self, named) {
-            (Self::Unused | Self::Absent, None) => *self = Self::Absent,
-            (Self::Open { node }, Some(named)) if node.as_bytes() == named => {}
-            (Self::Unused, Some(named)) if named.iter().all(u8::is_ascii_graphic) => {
+    pub fn enter(&mut self, named: &[u8]) -> Result<Vec<u8>, Malformed> {
+        match self {
+            Self::Open { node } if node.as_bytes() == named => {}
+            Self::Unused if named.iter().all(u8::is_ascii_graphic) => {
                 let node = String::from_utf8_lossy(named).into_owned();
                 let request = format!("CONNECT {node} HTTP/1.1\r\nhost: {node}\r\n\r\n");
                 let head = Vec::new();

@@ -1,19 +1,31 @@
 //! The bridge's framing. Envoy may hand it any split of the bytes.
 
 use envoy_idempotency::wire::bridge::Bridge;
-use idempotency_core::store::COMMANDS_HEADER;
+use idempotency_core::store::direct::{COMMANDS_HEADER, NODE_HEADER};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
 use crate::codecs::reply;
-use crate::invariants::bridge::{DIVIDER, check, pass_replies, pass_request};
+use crate::invariants::bridge::{CONNECTED, DIVIDER, check, pass_replies, pass_request};
 use crate::{bytes, damaged, seeded};
+
+const NODE: &str = "redis:6379";
+const CONNECT: &[u8] = b"CONNECT redis:6379 HTTP/1.1\r\nhost: redis:6379\r\n\r\n";
+
+/// A bridge whose tunnel is open, after one whole call.
+fn connected() -> Bridge {
+    let mut bridge = Bridge::default();
+    pass_request(&mut bridge, [&request(b"*", 1)[..]]).unwrap();
+    pass_replies(&mut bridge, [CONNECTED, b"$-1\r\n"]).unwrap();
+    bridge
+}
 
 fn request(body: &[u8], commands: usize) -> Vec<u8> {
     let size = body.len();
     let head = format!(
-        "POST / HTTP/1.1\r\n{COMMANDS_HEADER}: {commands}\r\ncontent-length: {size}\r\n\r\n"
+        "POST / HTTP/1.1\r\n{NODE_HEADER}: {NODE}\r\n{COMMANDS_HEADER}: {commands}\r\n\
+         content-length: {size}\r\n\r\n"
     );
     [head.as_bytes(), body].concat()
 }
@@ -34,9 +46,9 @@ fn call() -> impl Strategy<Value = (Vec<u8>, Vec<Vec<u8>>)> {
 
 /// What the bridge does next depends only on its state, so two cuts reach every step of any split.
 #[test]
-fn every_split_of_a_request_passes_exactly_its_body() {
+fn every_split_of_a_request_opens_the_tunnel_and_passes_exactly_its_body() {
     let body = b"*1\r\n$4\r\n\r\n\r\n\r\n";
-    let bytes = request(body, 1);
+    let (bytes, expected) = (request(body, 1), [CONNECT, body].concat());
     let state_after = |chunks: &[&[u8]]| {
         let mut bridge = Bridge::default();
         let passed = pass_request(&mut bridge, chunks.iter().copied()).unwrap();
@@ -46,7 +58,11 @@ fn every_split_of_a_request_passes_exactly_its_body() {
         for first in 0..=second {
             let chunks = cut(&bytes, vec![first, second]);
             assert_eq!(state_after(&chunks[..2]), state_after(&[&bytes[..second]]));
-            assert_eq!(state_after(&chunks).1, body, "cut at {first} and {second}");
+            assert_eq!(
+                state_after(&chunks).1,
+                expected,
+                "cut at {first} and {second}"
+            );
         }
     }
 }
@@ -56,7 +72,7 @@ fn every_split_of_some_replies_makes_one_whole_response() {
     let (bytes, replies) = (request(b"*", 2), b"$2\r\n\r\n\r\n$-1\r\n");
     for split in 0..1 << replies.len() {
         let places = (0..replies.len()).filter(|place| split >> place & 1 == 1);
-        let mut bridge = Bridge::default();
+        let mut bridge = connected();
         pass_request(&mut bridge, [&bytes[..]]).unwrap();
         let response = pass_replies(&mut bridge, cut(replies, places.collect()));
         assert_eq!(response, Ok((replies.to_vec(), true)), "split {split:b}");
@@ -67,7 +83,7 @@ fn every_split_of_some_replies_makes_one_whole_response() {
 fn a_large_record_is_framed_without_being_read() {
     let record = [b"$100000\r\n", &[b'\n'; 100_000][..], b"\r\n"].concat();
     let replies = [&record[..], b"$-1\r\n", &record].concat();
-    let (mut bridge, mut read) = (Bridge::default(), 0);
+    let (mut bridge, mut read) = (connected(), 0);
     pass_request(&mut bridge, [&request(b"*", 3)[..]]).unwrap();
     let framing = bridge.on_replies(replies.len(), |range| {
         read += range.len();
@@ -85,10 +101,19 @@ fn a_request_that_envoy_routed_is_refused_under_any_split() {
         for size in 1..=routed.len() {
             let pass =
                 |text: &str| pass_request(&mut Bridge::default(), text.as_bytes().chunks(size));
-            assert_eq!(pass(&callout), Ok(b"*".into()));
+            assert_eq!(pass(&callout), Ok([CONNECT, b"*"].concat()));
             assert!(pass(&routed).is_err(), "{name} in chunks of {size}");
         }
     }
+}
+
+#[test]
+fn a_request_that_names_no_server_or_another_is_refused() {
+    let callout = String::from_utf8(request(b"*", 1)).unwrap();
+    let unnamed = callout.replace(NODE_HEADER, "other");
+    assert!(pass_request(&mut Bridge::default(), [unnamed.as_bytes()]).is_err());
+    let elsewhere = callout.replace(NODE, "other:6379");
+    assert!(pass_request(&mut connected(), [elsewhere.as_bytes()]).is_err());
 }
 
 #[test]
@@ -104,7 +129,7 @@ proptest! {
 
     #[test]
     fn calls_on_one_connection_stay_apart(calls in vec((call(), vec(any::<Index>(), 0..8)), 1..4)) {
-        let mut bridge = Bridge::default();
+        let mut bridge = connected();
         for ((body, replies), places) in calls {
             let places = |bytes: &[u8]| places.iter().map(|it| it.index(bytes.len() + 1)).collect();
             let (request, replies) = (request(&body, replies.len()), replies.concat());

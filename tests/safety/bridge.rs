@@ -22,6 +22,7 @@ async fn a_clients_commands_do_not_pass_the_bridge() {
     for path in ["/routed", "/mirrored"] {
         let commands = Request::post(path)
             .header("x-cluster", "idempotency_store")
+            .header("idempotency-node", "seed.invalid:1")
             .header("idempotency-commands", "1")
             .body("*3\r\n$3\r\nSET\r\n$8\r\nintruder\r\n$1\r\n1\r\n");
         for request in [commands.clone(), commands.key(path)] {

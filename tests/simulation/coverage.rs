@@ -39,13 +39,7 @@ const EXPECTED: [(&str, &[&str]); 13] = [
     ),
     (
         "batch",
-        &[
-            "pipelined",
-            "merged",
-            "merge refused",
-            "script missing",
-            "one command fails",
-        ],
+        &["pipelined", "script missing", "one command fails"],
     ),
     (
         "lookup",

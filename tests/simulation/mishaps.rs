@@ -93,7 +93,7 @@ impl World {
                 );
                 self.coverage.reach("store", "outage");
                 self.outage = Some((until, fault));
-                self.cached_scripts = [false; 2];
+                self.script_is_cached = false;
             }
             Mishap::Eviction | Mishap::OperatorReleases | Mishap::OperatorResolves => {
                 let operation = self.rng.usize(..self.history.operations.len());

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use idempotency_core::CallTicket;
 use idempotency_core::model::{Callout, Millis, Reply, Response, Stamp, State};
-use idempotency_core::store::{Answer, COMMANDS_HEADER};
+use idempotency_core::store::Answer;
+use idempotency_core::store::direct::COMMANDS_HEADER;
 
 use crate::calls::{CallId, stamp_of};
 use crate::history::AppliedWrite;
@@ -61,9 +62,8 @@ pub struct Packet {
     worker: usize,
     ticket: CallTicket,
     commands: Vec<(CallId, WireCommand)>,
-    merged: bool,
     fault: Option<StoreFault>,
-    /// The one command whose shard has failed, and how. `redis_proxy` answers for it.
+    /// The one command whose shard has failed, and how. A proxy before Redis answers for it.
     sick_shard: Option<(usize, StoreFault)>,
 }
 
@@ -71,30 +71,24 @@ impl World {
     pub fn call_store(&mut self, worker: usize, ticket: CallTicket, callout: Callout) {
         use StoreFault::*;
         let count = callout.request.headers.number(COMMANDS_HEADER).unwrap();
-        let batch = wire::read_batch(&callout.request.body, count);
-        let commands = batch.commands.into_iter();
+        let commands = wire::read_batch(&callout.request.body, count).into_iter();
         let mut packet = Packet {
             worker,
             ticket,
             commands: commands
                 .map(|it| (self.call_behind(worker, &it), it))
                 .collect(),
-            merged: batch.merged,
             fault: self.draw_store_fault(),
             sick_shard: None,
         };
         if packet.commands.len() > 1 {
-            let layout = if packet.merged { "merged" } else { "pipelined" };
-            self.coverage.reach("batch", layout);
+            self.coverage.reach("batch", "pipelined");
         }
         if let Some(fault) = packet.fault {
             self.coverage.reach("store", fault.name());
             trace!(self, "proxy {worker}'s callout meets: {}", fault.name());
             self.mark_faulted(&packet);
-            if matches!(fault, Refused | LostCall | LostReply | LateCall)
-                && !packet.merged
-                && self.rng.bool()
-            {
+            if matches!(fault, Refused | LostCall | LostReply | LateCall) && self.rng.bool() {
                 self.coverage.reach("batch", "one command fails");
                 packet.fault = None;
                 packet.sick_shard = Some((self.rng.usize(..packet.commands.len()), fault));
@@ -191,21 +185,8 @@ impl World {
 
     fn serve(&mut self, packet: &Packet) -> Vec<u8> {
         let mut out = Vec::new();
-        if !packet.merged {
-            for index in 0..packet.commands.len() {
-                self.serve_one(packet, index, &mut out);
-            }
-        } else if self.scenario.store_is_sharded {
-            self.coverage.reach("batch", "merge refused");
-            self.mark_faulted(packet);
-            wire::write_error(&mut out, "CROSSSLOT Keys don't hash to the same slot");
-        } else if self.has_script(packet, packet.commands[0].1.script, &mut out) {
-            let mut replies = Vec::new();
-            for (id, sent) in &packet.commands {
-                let answer = self.execute(packet, *id, sent);
-                wire::write_answer(&mut replies, &sent.command, &answer);
-            }
-            wire::write_bulk(&mut out, &replies);
+        for index in 0..packet.commands.len() {
+            self.serve_one(packet, index, &mut out);
         }
         out
     }
@@ -213,7 +194,7 @@ impl World {
     fn serve_one(&mut self, packet: &Packet, index: usize, out: &mut Vec<u8>) {
         let (id, sent) = &packet.commands[index];
         let Some((_, fault)) = packet.sick_shard.filter(|it| it.0 == index) else {
-            if self.has_script(packet, sent.script, out) {
+            if self.has_script(sent.script, out) {
                 wire::write_answer(out, &sent.command, &self.execute(packet, *id, sent));
             }
             return;
@@ -235,10 +216,9 @@ impl World {
     }
 
     /// If not, writes the error.
-    fn has_script(&mut self, packet: &Packet, script: Script, out: &mut Vec<u8>) -> bool {
-        let is_cached = &mut self.cached_scripts[usize::from(packet.merged)];
-        *is_cached |= script == Script::InFull;
-        let has_script = *is_cached || script == Script::None;
+    fn has_script(&mut self, script: Script, out: &mut Vec<u8>) -> bool {
+        self.script_is_cached |= script == Script::InFull;
+        let has_script = self.script_is_cached || script == Script::None;
         if !has_script {
             self.coverage.reach("batch", "script missing");
             wire::write_error(out, "NOSCRIPT No matching script");

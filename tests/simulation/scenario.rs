@@ -77,7 +77,6 @@ pub struct Scenario {
     pub native: bool,
     /// Every request is a unary gRPC call.
     pub grpc: bool,
-    pub store_is_sharded: bool,
     pub store_limits_size: bool,
     /// Many operations arrive together, at proxies that let few claims out at once.
     pub crowded: bool,
@@ -94,7 +93,6 @@ pub struct Scenario {
 pub struct Settings {
     pub inline: bool,
     pub origin_marks: bool,
-    pub merges: bool,
     pub writes: Writes,
     pub waits: bool,
     pub lease: Millis,
@@ -124,7 +122,6 @@ impl Scenario {
             fail_open: chance(rng, 15),
             protection: pick(rng, &[Off, Off, Off, Off, Off, Off, Sign, Encrypt, Rolling]),
             service: pick(rng, &[TakesNoLookups, TakesNoLookups, Answers, Fences]),
-            store_is_sharded: chance(rng, 20),
             store_limits_size: chance(rng, 5),
             crowded: chance(rng, 2),
             inline_percent: pick(rng, &[0, 0, 50, 100]),
@@ -143,7 +140,6 @@ impl Scenario {
         Settings {
             inline: self.native || chance(rng, self.inline_percent),
             origin_marks: chance(rng, 95),
-            merges: !self.native && chance(rng, 40),
             writes: match self.service {
                 Service::TakesNoLookups => pick(rng, &[Format1, Format1, Format2, Ids]),
                 _ if chance(rng, 85) => Lookups,
@@ -168,7 +164,6 @@ impl Scenario {
         Settings {
             inline: self.native,
             origin_marks: true,
-            merges: false,
             writes: match self.service {
                 Service::TakesNoLookups => Writes::Format1,
                 _ => Writes::Lookups,
@@ -217,8 +212,8 @@ impl Scenario {
         // Where one record can be this large, few claims are out at once, each in its own callout.
         let largest = if self.crowded { 30 << 20 } else { MAX_RESPONSE };
         let redis = match self.native {
-            true => r#""url":"redis://redis""#.into(),
-            false => format!(r#""cluster":"redis","unsharded":{}"#, settings.merges),
+            true => r#""url":"redis://redis""#,
+            false => r#""cluster":"redis","topology":"single""#,
         };
         let date = if self.first_sent {
             r#""first-sent""#

@@ -5,12 +5,6 @@ use std::sync::Arc;
 use idempotency_core::model::RecordId;
 use idempotency_core::store::{Answer, Command, Prior, Write};
 
-pub struct Batch {
-    pub commands: Vec<WireCommand>,
-    /// All in one call of a script.
-    pub merged: bool,
-}
-
 #[derive(Clone)]
 pub struct WireCommand {
     pub record: RecordId,
@@ -26,42 +20,26 @@ pub enum Script {
 }
 
 /// `count` is how many replies the bridge was told to expect.
-pub fn read_batch(mut body: &[u8], count: u64) -> Batch {
-    let mut batch = Batch {
-        commands: Vec::new(),
-        merged: false,
-    };
-    for _ in 0..count {
-        let arguments = read_arguments(&mut body);
-        let script = match arguments[0] {
-            b"EVALSHA" => Script::ByHash,
-            b"EVAL" => Script::InFull,
-            _ => Script::None,
-        };
-        let mut add = |key: &[u8], command| {
-            let id = key.strip_prefix(b"idempotency:").unwrap();
-            batch.commands.push(WireCommand {
-                record: parse(id),
-                command,
-                script,
-            });
-        };
-        match &arguments[..] {
-            [b"SET", key, value, b"NX", b"GET", b"PX", life] => {
-                add(key, Command::Create(write(value, life)))
-            }
-            [b"EVAL" | b"EVALSHA", _, b"1", key, rest @ ..] => add(key, scripted(rest)),
-            [b"EVAL" | b"EVALSHA", _, number, keys @ .., packed, first] => {
-                assert_eq!((parse::<usize>(number), first), (keys.len(), &keys[0]));
-                let mut packed = *packed;
-                keys.iter().for_each(|key| add(key, unpack(&mut packed)));
-                batch.merged = true;
-            }
-            _ => panic!("Redis got a command that it does not know"),
-        }
-    }
+pub fn read_batch(mut body: &[u8], count: u64) -> Vec<WireCommand> {
+    let commands = (0..count).map(|_| read_command(&mut body)).collect();
     assert!(body.is_empty(), "the bridge was told too few commands");
-    batch
+    commands
+}
+
+fn read_command(body: &mut &[u8]) -> WireCommand {
+    let (key, command, script) = match read_arguments(body)[..] {
+        [b"SET", key, value, b"NX", b"GET", b"PX", life] => {
+            (key, Command::Create(write(value, life)), Script::None)
+        }
+        [b"EVALSHA", _, b"1", key, ref rest @ ..] => (key, scripted(rest), Script::ByHash),
+        [b"EVAL", _, b"1", key, ref rest @ ..] => (key, scripted(rest), Script::InFull),
+        _ => panic!("Redis got a command that it does not know"),
+    };
+    WireCommand {
+        record: parse(key.strip_prefix(b"idempotency:").unwrap()),
+        command,
+        script,
+    }
 }
 
 fn read_arguments<'a>(body: &mut &'a [u8]) -> Vec<&'a [u8]> {
@@ -79,22 +57,6 @@ fn read_length(body: &mut &[u8], kind: u8) -> usize {
     let line = body.split_off(..=end).unwrap();
     assert_eq!((line[0], line[end - 1]), (kind, b'\r'));
     parse(&line[1..end - 1])
-}
-
-/// One command of `merged.lua`.
-fn unpack(packed: &mut &[u8]) -> Command {
-    let &[letter, count] = packed.split_off(..2).unwrap() else {
-        unreachable!()
-    };
-    let argument = |_| {
-        let length = u32::from_be_bytes(packed.split_off(..4).unwrap().try_into().unwrap());
-        packed.split_off(..length as usize).unwrap()
-    };
-    let arguments: Vec<_> = (0..count).map(argument).collect();
-    match letter {
-        b'C' => Command::Create(write(arguments[0], arguments[1])),
-        _ => scripted(&arguments),
-    }
 }
 
 /// The ARGV of `swap.lua`.
@@ -141,7 +103,7 @@ pub fn write_answer(out: &mut Vec<u8>, command: &Command, answer: &Answer) {
     }
 }
 
-pub fn write_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
+fn write_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend(format!("${}\r\n", bytes.len()).as_bytes());
     out.extend(bytes);
     out.extend(b"\r\n");

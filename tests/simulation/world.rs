@@ -46,7 +46,7 @@ pub struct World {
     /// Until this time, every store call meets this fault.
     pub outage: Option<(Millis, StoreFault)>,
     /// Whether Redis has the script for one command, and the one for many.
-    pub cached_scripts: [bool; 2],
+    pub script_is_cached: bool,
     /// To tell whose write a background call is.
     pub token_owners: BTreeMap<[u8; 16], usize>,
     /// Each operation's record, from the access log.
@@ -96,7 +96,7 @@ impl World {
             streams: Vec::new(),
             store: Store::default(),
             outage: None,
-            cached_scripts: [false; 2],
+            script_is_cached: false,
             token_owners: BTreeMap::new(),
             record_ids: BTreeMap::new(),
             runs: BTreeMap::new(),

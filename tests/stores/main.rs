@@ -7,7 +7,6 @@ mod support;
 
 mod commands;
 mod memory;
-mod merged;
 mod no_shared_data;
 mod pacing;
 mod real_redis;

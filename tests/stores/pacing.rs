@@ -2,16 +2,12 @@
 
 use idempotency_core::model::{RecordId, Reply};
 use idempotency_core::store::Command;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::remote::{Remote, commands_in, write_of};
 
 /// So many keyed requests that a batch never has its share of them.
 const BUSY: usize = 1000;
-
-fn open(settings: Value) -> Remote {
-    Remote::open(settings, false)
-}
 
 fn claim(remote: &mut Remote, size: usize) {
     remote.push([(RecordId([0; 32]), Command::Create(write_of(size)))]);
@@ -33,7 +29,7 @@ fn commands_sent(remote: &mut Remote, now: u64, requests: usize) -> Option<u64> 
 
 #[test]
 fn commands_gather_until_the_newest_callout_ends() {
-    let mut remote = open(json!({}));
+    let mut remote = Remote::open(json!({}));
     let older = send_at_once(&mut remote, BUSY);
     let _stuck = send_at_once(&mut remote, 1);
     let newest = send_at_once(&mut remote, 1);
@@ -47,7 +43,7 @@ fn commands_gather_until_the_newest_callout_ends() {
 #[test]
 fn a_stuck_callout_holds_commands_for_a_moment_that_suits_the_timeout() {
     for (settings, moment) in [(json!({}), 10), (json!({"store_timeout": "100ms"}), 2)] {
-        let mut remote = open(settings);
+        let mut remote = Remote::open(settings);
         send_at_once(&mut remote, BUSY);
         claim(&mut remote, 1);
         assert_eq!(commands_sent(&mut remote, moment - 1, BUSY), None);
@@ -57,7 +53,7 @@ fn a_stuck_callout_holds_commands_for_a_moment_that_suits_the_timeout() {
 
 #[test]
 fn a_batch_goes_once_it_has_a_third_of_the_requests() {
-    let mut remote = open(json!({}));
+    let mut remote = Remote::open(json!({}));
     send_at_once(&mut remote, 12);
     for expected in [None, None, None, Some(4)] {
         claim(&mut remote, 1);
@@ -71,7 +67,7 @@ fn a_full_batch_never_waits() {
         (json!({}), 256 << 10),
         (json!({"max_response_size": "16MiB"}), 1),
     ] {
-        let mut remote = open(settings.clone());
+        let mut remote = Remote::open(settings.clone());
         send_at_once(&mut remote, BUSY);
         claim(&mut remote, size);
         assert_eq!(commands_sent(&mut remote, 0, BUSY), Some(1), "{settings}");
@@ -80,9 +76,9 @@ fn a_full_batch_never_waits() {
 
 #[test]
 fn stuck_callouts_leave_room_until_the_first_of_them_times_out() {
-    let mut remote = open(json!({}));
+    let mut remote = Remote::open(json!({}));
     let mut waiting = 0;
-    // A claim every millisecond, for as long as the shipped `op_timeout`.
+    // A claim every millisecond, for as long as the shipped `connect_timeout`.
     for now in 0..900 {
         claim(&mut remote, 1);
         waiting += 1;

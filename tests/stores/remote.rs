@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use idempotency_core::config::Config;
 use idempotency_core::model::{Callout, Millis, RecordId, Reply, Response};
+use idempotency_core::store::direct::COMMANDS_HEADER;
 use idempotency_core::store::{
-    self, Answer, COMMANDS_HEADER, Command, Operation, Output, Store, StoreError, StoreResult,
-    Ticket, Write,
+    self, Answer, Command, Operation, Output, Store, StoreError, StoreResult, Ticket, Write,
 };
 use serde_json::{Value, json};
 
@@ -19,8 +19,8 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn open(mut settings: Value, unsharded: bool) -> Self {
-        settings["store"] = json!({"redis": {"cluster": "store", "unsharded": unsharded}});
+    pub fn open(mut settings: Value) -> Self {
+        settings["store"] = json!({"redis": {"cluster": "store", "topology": "single"}});
         let config = Config::parse(settings.to_string().as_bytes()).unwrap();
         let store = store::open(&config, &|_| None, NoSharedData).unwrap();
         Self {
@@ -87,7 +87,7 @@ const ID: RecordId = RecordId([0; 32]);
 
 #[test]
 fn a_call_whose_reply_never_comes_ends_at_its_deadline_and_only_once() {
-    let mut remote = Remote::open(json!({"store_timeout": "500ms"}), false);
+    let mut remote = Remote::open(json!({"store_timeout": "500ms"}));
     remote.push_until(500, ID, Command::Create(write_of(1)));
     let (serial, callout) = remote.store.next_call(0, 0).unwrap();
     assert_eq!(callout.timeout, 500);
@@ -105,7 +105,7 @@ fn a_call_whose_reply_never_comes_ends_at_its_deadline_and_only_once() {
 
 #[test]
 fn an_operation_that_is_overdue_before_it_goes_out_is_never_sent() {
-    let mut remote = Remote::open(json!({}), false);
+    let mut remote = Remote::open(json!({}));
     remote.push_until(500, ID, Command::Create(write_of(1)));
     assert!(remote.store.next_call(500, 0).is_none());
     assert_eq!(remote.results(), [Err(StoreError::NotApplied)]);
@@ -116,7 +116,7 @@ fn an_operation_that_is_overdue_before_it_goes_out_is_never_sent() {
 fn last_writes_go_out_before_claims() {
     // Each of these fills a callout.
     let write = write_of(256 << 10);
-    let mut remote = Remote::open(json!({}), false);
+    let mut remote = Remote::open(json!({}));
     remote.push([
         (ID, Command::Create(write.clone())),
         (ID, Command::Swap(write, None)),

@@ -58,7 +58,6 @@ impl Settings {
             .iter()
             .flat_map(|protection| &protection.keys);
         let login = match &self.config.store {
-            Store::Webdis { basic_auth_env, .. } => [basic_auth_env, &None],
             Store::Redis(redis) => {
                 let sentinel = redis.sentinel.as_ref();
                 [

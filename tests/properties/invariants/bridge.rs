@@ -3,8 +3,10 @@ use idempotency_core::store::resp::Malformed;
 
 /// Between the request and the replies in [`check`]'s input.
 pub const DIVIDER: u8 = 0xFE;
+/// Envoy's answer to the bridge's `CONNECT`.
+pub const CONNECTED: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
 
-/// What reaches `redis_proxy`.
+/// What reaches the tunnel.
 pub fn pass_request<'a>(
     bridge: &mut Bridge,
     chunks: impl IntoIterator<Item = &'a [u8]>,
@@ -68,11 +70,21 @@ pub fn check(data: &[u8]) {
     );
     let outcome = |chunk_size| {
         let mut bridge = Bridge::default();
-        let commands = pass_request(&mut bridge, request.chunks(chunk_size))?;
-        assert!(request.ends_with(&commands));
-        let (body, ended) = pass_replies(&mut bridge, replies.chunks(chunk_size))?;
+        let passed = pass_request(&mut bridge, request.chunks(chunk_size))?;
+        let mut answer = replies.to_vec();
+        if !passed.is_empty() {
+            let head = passed
+                .windows(4)
+                .position(|bytes| bytes == b"\r\n\r\n")
+                .unwrap()
+                + 4;
+            assert!(passed.starts_with(b"CONNECT "));
+            assert!(request.ends_with(&passed[head..]));
+            answer.splice(..0, CONNECTED.iter().copied());
+        }
+        let (body, ended) = pass_replies(&mut bridge, answer.chunks(chunk_size))?;
         assert_eq!(body, replies);
-        Ok::<_, Malformed>((commands, ended))
+        Ok::<_, Malformed>((passed, ended))
     };
     let whole = outcome(usize::MAX);
     for chunk_size in [1, 2, 3, 17, data.len() / 2 + 1] {

@@ -5,11 +5,9 @@ use idempotency_core::Load;
 use crate::coverage::Coverage;
 use crate::history::History;
 
-/// An empty queue or map keeps its block. The engine and its worker have 14, the bridge's store
-/// and the origin checks five, and the native module's store seven.
-fn empty_containers(history: &History) -> isize {
-    14 + if history.scenario.native { 7 } else { 5 }
-}
+/// An empty queue or map keeps its block. The engine and its worker have 14, and the store and the
+/// origin checks seven.
+const EMPTY_CONTAINERS: isize = 14 + 7;
 
 pub fn check(history: &History, _: &mut Coverage) -> Result<(), String> {
     history.quiet_at.ok_or("the proxies never fell quiet")?;
@@ -21,7 +19,7 @@ pub fn check(history: &History, _: &mut Coverage) -> Result<(), String> {
             ));
         }
         if let Some(left) = &log.leftovers
-            && (left.gauges != Load::default() || left.heap_blocks > empty_containers(history))
+            && (left.gauges != Load::default() || left.heap_blocks > EMPTY_CONTAINERS)
         {
             return Err(format!("proxy {worker} still holds {left:?}"));
         }

@@ -2,7 +2,7 @@
 
 mod servers;
 mod site;
-#[expect(dead_code, reason = "nothing is merged here")]
+#[expect(dead_code, reason = "only the commands themselves are read here")]
 #[path = "../wire.rs"]
 mod wire;
 

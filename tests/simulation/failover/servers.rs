@@ -152,7 +152,7 @@ impl Servers {
         let command = (words[1] != BARRIER.as_bytes()).then(|| {
             let mut alone = Vec::new();
             write_command(&mut alone, words);
-            wire::read_batch(&alone, 1).commands.remove(0).command
+            wire::read_batch(&alone, 1).remove(0).command
         });
         let server = &mut self.all[at];
         match (server.follows, &command) {

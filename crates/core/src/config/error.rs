@@ -42,11 +42,11 @@ fn shape(path: &str, fault: &str) -> Option<&'static str> {
     let last = path.rsplit('.').next()?;
     Some(match path {
         "store" => concat!(
-            r#"exactly one of {"memory": {}}, {"redis": {"cluster": NAME}} "#,
-            r#"or {"webdis": {"cluster": NAME}}; the native module takes {"redis": {"url": URL}}"#
+            r#"exactly one of {"memory": {}} or {"redis": {"cluster": NAME, "topology": "single"}}; "#,
+            r#"the native module takes {"redis": {"url": URL}}"#
         ),
         "store.memory" if mistyped => r#"an object such as {} or {"max_size": "64MiB"}"#,
-        "store.redis" | "store.webdis" if mistyped => r#"an object such as {"cluster": NAME}"#,
+        "store.redis" if mistyped => r#"an object such as {"cluster": NAME, "topology": "single"}"#,
         _ if last == "caller" && mistyped => r#"a list such as [{"header": NAME}]"#,
         _ if last.starts_with("caller[") || (last == "label" && !fault.contains("credential")) => {
             concat!(
@@ -71,7 +71,7 @@ fn proper_place(path: &str, name: &str) -> Option<&'static str> {
         "host" | "server_name" | "path" | "route_name" if in_route => {
             Some("only inside the route's `match`")
         }
-        "replicas" => Some("only in store.redis, since the other stores cannot confirm a write"),
+        "replicas" => Some("only in store.redis, since the memory store cannot confirm a write"),
         _ => None,
     }
 }

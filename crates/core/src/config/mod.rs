@@ -75,6 +75,7 @@ impl Config {
         };
         let names: serde_json::Map<String, serde_json::Value> = serde_json::from_slice(text)
             .map_err(|error| ConfigError::new("", format!("expected one JSON object: {error}")))?;
+        redis::refuse_removed_wiring(names.get("store"))?;
         let settings: Settings =
             serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text))?;
 

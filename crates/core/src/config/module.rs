@@ -81,10 +81,6 @@ fn foreign_setting(module: Module, settings: &Settings) -> Option<ConfigError> {
             "route_headers",
             "the Wasm module's errors always have a route's headers",
         ),
-        (Module::Native, Some(Store::Webdis { .. })) => (
-            "store.webdis",
-            r#"the native module talks to Redis itself; write {"redis": {"url": URL}}"#,
-        ),
         (Module::Native, Some(Store::Redis(it))) if it.cluster.is_some() => (
             "store.redis.cluster",
             r#"the native module connects to Redis itself; write "url": "redis://HOST:PORT""#,
@@ -132,8 +128,7 @@ mod tests {
     #[test]
     fn a_setting_of_the_other_module_is_refused_by_name() {
         let url = r#"{"store": {"redis": {"url": "redis://a"}}}"#;
-        let cluster = r#"{"store": {"redis": {"cluster": "a"}}}"#;
-        let webdis = r#"{"store": {"webdis": {"cluster": "a"}}}"#;
+        let cluster = r#"{"store": {"redis": {"cluster": "a", "topology": "single"}}}"#;
         let route = r#"{"routes": [{"match": {}, "forward": null}]}"#;
         let node = r#"{"caller": [{"property": ["xds", "node", "id"]}]}"#;
         for (module, other, text, path) in [
@@ -143,7 +138,6 @@ mod tests {
             (Wasm, Native, r#"{"grpc": true}"#, "grpc"),
             (Wasm, Native, r#"{"route_headers": true}"#, "route_headers"),
             (Native, Wasm, cluster, "store.redis.cluster"),
-            (Native, Wasm, webdis, "store.webdis"),
             (Native, Wasm, r#"{"role": "bridge"}"#, "role"),
             (Native, Wasm, route, "routes[0].forward"),
             (Native, Wasm, node, "caller"),

@@ -3,15 +3,16 @@
 use std::fmt;
 
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::values::{Flag, Name, ReplicaCount, choice};
+use super::values::{Name, ReplicaCount, choice};
 use super::{Config, ConfigError, Module, Store};
 
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(
     feature = "schema",
     derive(schemars::JsonSchema),
-    schemars(extend("oneOf" = [{"required": ["cluster"]}, {"required": ["url"]}]))
+    schemars(extend("oneOf" = [{"required": ["cluster", "topology"]}, {"required": ["url"]}]))
 )]
 #[serde(deny_unknown_fields, expecting = "an object")]
 pub struct RedisSettings {
@@ -21,9 +22,7 @@ pub struct RedisSettings {
     pub url: Option<Urls>,
     /// Native module: PEM files, and the name to expect, for a rediss:// URL.
     pub tls: Option<TlsSettings>,
-    /// One primary holds every key, so a batch for redis_proxy can be one command. Default false.
-    pub unsharded: Option<Flag>,
-    /// How the filter finds the primary. Default: the Wasm module leaves that to redis_proxy, and the native one finds out.
+    /// How the filter finds the primary. The Wasm module needs it; by default the native one finds out.
     pub topology: Option<Topology>,
     /// How many replicas must hold a claim before its request is sent. Default 0.
     pub replicas: Option<ReplicaCount>,
@@ -102,22 +101,13 @@ impl RedisSettings {
         }
     }
 
-    /// Whether `redis_proxy` chooses the server.
-    pub fn is_proxied(&self) -> bool {
-        self.topology.is_none() && self.url.is_none()
-    }
-
-    pub fn is_unsharded(&self) -> bool {
-        self.unsharded.as_ref().is_some_and(|flag| flag.0)
-    }
-
     pub fn replicas(&self) -> u8 {
         self.replicas.clone().map_or(0, Into::into)
     }
 
     fn fault(&self) -> Option<(&'static str, &'static str)> {
         const NO_PASSWORD: &str = "needs password_env beside it";
-        let (proxied, sentinel) = (self.is_proxied(), self.sentinel.as_ref());
+        let sentinel = self.sentinel.as_ref();
         let finds_out = self.topology.is_none() && self.url.is_some();
         let asks_sentinels =
             self.topology == Some(Topology::Sentinel) || (finds_out && sentinel.is_some());
@@ -144,22 +134,6 @@ impl RedisSettings {
                 tls.is_some_and(|it| it.cert.is_some() != it.key.is_some()),
                 "tls",
                 "`cert` and `key` go together",
-            ),
-            (
-                proxied && self.replicas() > 0,
-                "replicas",
-                "redis_proxy cannot confirm a write; this needs `topology` and its wiring, which \
-                 `idemctl add --replicas N` writes",
-            ),
-            (
-                proxied && self.password_env.is_some(),
-                "password_env",
-                "needs `topology`; redis_proxy takes its password from its own cluster",
-            ),
-            (
-                !proxied && self.is_unsharded(),
-                "unsharded",
-                "only saves work in redis_proxy, which `topology` and `url` do not use; remove it",
             ),
             (
                 asks_sentinels && sentinel.is_none(),
@@ -192,9 +166,28 @@ impl Store {
     pub fn replicas(&self) -> u8 {
         match self {
             Self::Redis(redis) => redis.replicas(),
-            Self::Memory(_) | Self::Webdis { .. } => 0,
+            Self::Memory(_) => 0,
         }
     }
+}
+
+/// Refuses a `store` that names a wiring of earlier releases, with the way to the tunnel.
+pub fn refuse_removed_wiring(store: Option<&Value>) -> Result<(), ConfigError> {
+    let has = |pointer| store.and_then(|store| store.pointer(pointer)).is_some();
+    if has("/webdis") {
+        Err(rewire("store.webdis", "Webdis is no longer supported"))
+    } else if has("/redis/unsharded") {
+        let fault = "this was for redis_proxy, which is no longer supported";
+        Err(rewire("store.redis.unsharded", fault))
+    } else {
+        Ok(())
+    }
+}
+
+fn rewire(path: &str, fault: &str) -> ConfigError {
+    let command = "idemctl add --update --redis HOST:PORT FILE";
+    let fix = format!("`{command}` rewires the config, and keeps its records");
+    ConfigError::new(path, format!("{fault}; {fix}"))
 }
 
 /// Refuses settings that contradict each other.
@@ -208,6 +201,11 @@ pub fn check(config: &Config) -> Result<(), ConfigError> {
             Module::Native => "missing field `url`",
         };
         return Err(ConfigError::new("store.redis", fault));
+    }
+    if redis.cluster.is_some() && redis.topology.is_none() {
+        let fault = "missing field `topology`; without it this meant redis_proxy, which is no \
+                     longer supported";
+        return Err(rewire("store.redis", fault));
     }
     let fail_open = (redis.replicas() > 0 && config.policies().any(|it| it.fail_open)).then_some((
         "replicas",
@@ -233,19 +231,16 @@ mod tests {
         let confirmed = r#""topology": "single", "replicas": 1"#;
         let open_route = r#", "routes": [{"match": {}, "fail_open": true}]"#;
         for (redis, rest, name) in [
-            (r#""replicas": 1"#, "", "replicas"),
             (r#""topology": "single", "replicas": -1"#, "", "replicas"),
             (confirmed, r#", "fail_open": true"#, "replicas"),
             (confirmed, open_route, "replicas"),
-            (r#""password_env": "P""#, "", "password_env"),
             (r#""topology": "single", "username": "u""#, "", "username"),
-            (
-                r#""topology": "single", "unsharded": true"#,
-                "",
-                "unsharded",
-            ),
             (r#""topology": "sentinel""#, "", "topology"),
-            (r#""sentinel": {"primary": "p"}"#, "", "sentinel"),
+            (
+                r#""topology": "single", "sentinel": {"primary": "p"}"#,
+                "",
+                "sentinel",
+            ),
         ] {
             let path = parse(redis, rest).unwrap_err().path;
             assert_eq!(path, format!("store.redis.{name}"), "{redis}");
@@ -254,12 +249,24 @@ mod tests {
 
     #[test]
     fn a_store_that_cannot_confirm_refuses_replicas() {
-        for store in [
-            r#"{"memory": {"replicas": 1}}"#,
-            r#"{"webdis": {"cluster": "c", "replicas": 1}}"#,
+        let error = Config::parse(br#"{"store": {"memory": {"replicas": 1}}}"#).unwrap_err();
+        assert!(error.fault.contains("cannot confirm"), "{error}");
+    }
+
+    #[test]
+    fn a_removed_wiring_is_refused_with_the_command_that_rewires_it() {
+        for (store, path) in [
+            (r#"{"webdis": {"cluster": "c"}}"#, "store.webdis"),
+            (r#"{"redis": {"cluster": "c"}}"#, "store.redis"),
+            (
+                r#"{"redis": {"cluster": "c", "unsharded": true}}"#,
+                "store.redis.unsharded",
+            ),
         ] {
             let error = Config::parse(format!(r#"{{"store": {store}}}"#).as_bytes()).unwrap_err();
-            assert!(error.fault.contains("cannot confirm"), "{error}");
+            assert_eq!(error.path, path);
+            let command = "idemctl add --update --redis HOST:PORT";
+            assert!(error.fault.contains(command), "{error}");
         }
     }
 
@@ -267,6 +274,7 @@ mod tests {
     fn replicas_are_read_as_people_write_them() {
         let replicas = |redis, rest| parse(redis, rest).unwrap().store.replicas();
         assert_eq!(replicas(r#""topology": "Cluster", "replicas": "2""#, ""), 2);
-        assert_eq!(replicas(r#""replicas": 0"#, r#", "fail_open": true"#), 0);
+        let unconfirmed = r#""topology": "single", "replicas": 0"#;
+        assert_eq!(replicas(unconfirmed, r#", "fail_open": true"#), 0);
     }
 }

@@ -232,11 +232,6 @@ pub enum Store {
     /// Shared by one Envoy's workers, and lost on restart.
     Memory(Option<MemorySettings>),
     Redis(Box<RedisSettings>),
-    Webdis {
-        cluster: Name,
-        /// An environment variable that holds user:password.
-        basic_auth_env: Option<Name>,
-    },
 }
 
 impl Store {
@@ -245,7 +240,6 @@ impl Store {
         match self {
             Self::Memory(_) => None,
             Self::Redis(redis) => Some(&redis.cluster.as_ref()?.0),
-            Self::Webdis { cluster, .. } => Some(&cluster.0),
         }
     }
 }

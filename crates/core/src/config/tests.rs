@@ -144,9 +144,9 @@ fn no_spelling_of_a_path_slips_past_its_route() {
 
 #[test]
 fn a_wrong_shape_is_answered_with_the_right_one() {
-    const STORE: &str = r#"store: expected exactly one of {"memory": {}}, {"redis": {"cluster""#;
+    const STORE: &str = r#"store: expected exactly one of {"memory": {}} or {"redis": {"cluster""#;
     const SOURCE: &str = r#"caller[0]: expected exactly one of {"header": NAME}, "#;
-    const CLUSTER: &str = r#"expected an object such as {"cluster": NAME}"#;
+    const CLUSTER: &str = r#"expected an object such as {"cluster": NAME, "topology": "single"}"#;
     for (members, expected) in [
         (r#""store": {}"#, STORE),
         (r#""store": null"#, STORE),
@@ -157,7 +157,6 @@ fn a_wrong_shape_is_answered_with_the_right_one() {
             STORE,
         ),
         (r#""store": {"redis": "c"}"#, CLUSTER),
-        (r#""store": {"webdis": []}"#, CLUSTER),
         (r#""store": {"memory": "1MiB"}"#, r#"{"max_size": "64MiB"}"#),
         (r#""store": {"redis": {}}"#, "missing field `cluster`"),
         (r#""caller": [{"header": "a", "cookie": "b"}]"#, SOURCE),

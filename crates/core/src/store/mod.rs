@@ -3,31 +3,23 @@
 //! A store only compares stamps and expiries. What a record means is decided in the module, after
 //! the record has been authenticated.
 
-mod bridge;
 mod command;
 pub mod direct;
 pub mod memory;
-mod merged;
 mod pacing;
 mod queue;
 pub mod redis;
-mod remote;
 pub mod resp;
-mod webdis;
 
 use crate::config::{self, Config, ConfigError, Environment, MemorySettings};
 use crate::model::{Callout, Millis, Reply};
 
-pub use bridge::COMMANDS_HEADER;
 pub use command::{
     Answer, Command, Decision, NEVER, Operation, Prior, StoreError, StoreResult, Ticket, Write,
 };
 
-use bridge::Bridge;
 use direct::Direct;
 use memory::{MemoryStore, SharedData};
-use remote::Remote;
-use webdis::Webdis;
 
 /// Takes operations, and gives each one result. It does no I/O: a store outside the process asks
 /// for callouts, and is told their replies.
@@ -72,20 +64,6 @@ pub fn open(
             let max_size = MemorySettings::max_size(settings.as_ref());
             Box::new(MemoryStore::new(shared, &config.namespace, max_size))
         }
-        config::Store::Redis(redis) if !redis.is_proxied() => {
-            Box::new(Direct::new(config, redis, environment)?)
-        }
-        config::Store::Redis(redis) => {
-            let bridge = Bridge::new(config, redis.is_unsharded());
-            Box::new(Remote::new(config, redis.cluster(), bridge))
-        }
-        config::Store::Webdis {
-            cluster,
-            basic_auth_env,
-        } => {
-            let variable = basic_auth_env.as_ref().map(|name| name.0.as_str());
-            let webdis = Webdis::new(config, variable, environment)?;
-            Box::new(Remote::new(config, &cluster.0, webdis))
-        }
+        config::Store::Redis(redis) => Box::new(Direct::new(config, redis, environment)?),
     })
 }

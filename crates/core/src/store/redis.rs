@@ -1,25 +1,24 @@
 //! Store commands as Redis commands, and Redis replies as answers.
 
-use super::remote::{Decoded, Entry, Outcome};
-use super::resp::{self, Reply};
+use super::resp::Reply;
 use super::{Answer, Command, NEVER, StoreError};
 
 const SCRIPT: &str = include_str!("swap.lua");
 const SCRIPT_SHA1: &str = "d8cdf546e1d6d041554a9d8ea30ab5aea453f163";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Script {
     ByHash,
-    /// After NOSCRIPT. `redis_proxy` does not pass `SCRIPT LOAD` on every Envoy.
+    /// After NOSCRIPT. Unlike `SCRIPT LOAD`, this needs no further right and no further command.
     InFull,
 }
 
 impl Script {
     /// The first two arguments of a script's call.
-    pub(super) fn call(self, source: &'static str, hash: &'static str) -> [&'static [u8]; 2] {
+    fn call(self) -> [&'static [u8]; 2] {
         match self {
-            Self::ByHash => [b"EVALSHA", hash.as_bytes()],
-            Self::InFull => [b"EVAL", source.as_bytes()],
+            Self::ByHash => [b"EVALSHA", SCRIPT_SHA1.as_bytes()],
+            Self::InFull => [b"EVAL", SCRIPT.as_bytes()],
         }
     }
 }
@@ -43,19 +42,12 @@ pub fn with_arguments<T>(
         (Command::Create(_), [value, expiry]) => {
             send(&[b"SET", key, value, b"NX", b"GET", b"PX", expiry])
         }
-        _ => send(
-            &[
-                &script.call(SCRIPT, SCRIPT_SHA1)[..],
-                &[b"1", key],
-                arguments,
-            ]
-            .concat(),
-        ),
+        _ => send(&[&script.call()[..], &[b"1", key], arguments].concat()),
     })
 }
 
 /// Hands `swap.lua`'s ARGV to `send`.
-pub(super) fn with_script_arguments<T>(command: &Command, send: impl FnOnce(&[&[u8]]) -> T) -> T {
+fn with_script_arguments<T>(command: &Command, send: impl FnOnce(&[&[u8]]) -> T) -> T {
     let Some(write) = command.write() else {
         return send(&[]);
     };
@@ -67,27 +59,6 @@ pub(super) fn with_script_arguments<T>(command: &Command, send: impl FnOnce(&[&[
             send(&[&write.value, expiry, &prior.stamp, most])
         }
         _ => send(&[&write.value, expiry]),
-    }
-}
-
-/// Reads one reply for each entry.
-pub(super) fn decode_each(batch: &[Entry], replies: &[u8]) -> Decoded {
-    let Some(replies) = resp::read_replies(replies, batch.len()) else {
-        return malformed();
-    };
-    let pairs = batch.iter().zip(replies);
-    Decoded::Each(pairs.map(|(entry, reply)| outcome(entry, reply)).collect())
-}
-
-pub(super) fn malformed() -> Decoded {
-    Decoded::Failed(StoreError::MaybeApplied, "a malformed reply".into())
-}
-
-pub(super) fn outcome(entry: &Entry, reply: Reply) -> Outcome {
-    match interpret(&entry.operation.command, reply) {
-        Ok(answer) => Outcome::Answered(answer),
-        Err(Failure::NoScript) => Outcome::NeedsScript,
-        Err(Failure::Error(error, cause)) => Outcome::Failed(error, cause),
     }
 }
 
@@ -129,9 +100,8 @@ fn interpret_error(message: &str) -> Result<Answer, Failure> {
             expires_in: Some(NEVER),
         });
     }
-    // Redis starts a refusal with a code in capitals. The rest come from `redis_proxy`.
-    let refused = message == "no upstream host"
-        || (!code.is_empty() && code.bytes().all(|byte| byte.is_ascii_uppercase()));
+    // Redis starts a refusal with a code in capitals. Any other error comes from a proxy before it.
+    let refused = !code.is_empty() && code.bytes().all(|byte| byte.is_ascii_uppercase());
     let error = if refused {
         StoreError::NotApplied
     } else {

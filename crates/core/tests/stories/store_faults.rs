@@ -7,7 +7,7 @@ fn with_no_store_nothing_runs() {
     let mut world = World::detached(json!({}));
     world.redis_is(Down);
     assert_eq!(world.ask(post("k")), "503 store-unavailable");
-    assert!(world.has_logged("no upstream host"));
+    assert!(world.has_logged("MISCONF"));
     assert_eq!((world.runs(), world.load().pending_writes), (0, 0));
     world.redis_is(Up);
     assert!(world.lets_through(post("k")));

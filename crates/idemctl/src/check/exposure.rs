@@ -145,7 +145,7 @@ fn chosen_store(site: &Site, manager: &Value, choice: &Choice, found: &mut Findi
         return;
     };
     let (cluster, opening) = match store {
-        Store::Memory(_) | Store::Webdis { .. } => (cluster, "Webdis takes any request".into()),
+        Store::Memory(_) => return,
         Store::Redis(it) if matches!(it.topology, Some(Topology::Sentinel | Topology::Cluster)) => {
             (
                 "the store's dynamic_forward_proxy cluster",

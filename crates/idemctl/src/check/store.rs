@@ -1,22 +1,17 @@
 //! The way from the filter to its store.
 
-use std::time::Duration;
-
 use idempotency_core::config::{RedisSettings, Role, Store};
 use serde_norway::Value;
 
 use super::{Findings, Site, tunnel};
-use crate::envoy::message::{Message, seconds};
+use crate::envoy::message::Message;
 use crate::envoy::plugin::Plugin;
-use crate::envoy::{self, CLUSTERS, LISTENERS, MANAGER, REDIS_PROXY};
+use crate::envoy::{self, CLUSTERS, LISTENERS, MANAGER};
 
 pub fn check(site: &Site, found: &mut Findings) {
     match &site.settings.config.store {
         Store::Memory(_) => {}
         Store::Redis(settings) if settings.url.is_some() => {}
-        Store::Webdis { cluster, .. } => {
-            site.cluster("store.webdis.cluster", &cluster.0, found);
-        }
         Store::Redis(settings) => {
             redis(site, settings, found);
         }
@@ -25,24 +20,12 @@ pub fn check(site: &Site, found: &mut Findings) {
 
 fn redis(site: &Site, settings: &RedisSettings, found: &mut Findings) -> Option<()> {
     let name = settings.cluster();
-    let (next_type, next_name, example) = match settings.topology {
-        Some(_) => (
-            MANAGER,
-            "the tunnel that `topology` needs",
-            "stores/tunnel.yaml",
-        ),
-        None => (
-            REDIS_PROXY,
-            "redis_proxy, and `topology` is not set",
-            "redis.yaml",
-        ),
-    };
     let cluster = site.cluster("store.redis.cluster", name, found)?;
     let no_bridge = |found: &mut Findings| {
         found.error(
             "no-bridge",
-            format!("cluster {name} does not lead to a bridge followed by {next_name}"),
-            format!("point it at an internal listener like idempotency_store in envoy/{example}"),
+            format!("cluster {name} does not lead to a bridge followed by the tunnel"),
+            "point it at an internal listener like idempotency_store in envoy/redis.yaml",
         );
         None
     };
@@ -51,61 +34,21 @@ fn redis(site: &Site, settings: &RedisSettings, found: &mut Findings) -> Option<
     };
     let listener = site.internal_listener(target, found)?;
     let mut pairs = envoy::filter_chains(listener).flat_map(|c| c.list("filters").windows(2));
-    let proxy = pairs.find_map(|pair| {
+    let manager = pairs.find_map(|pair| {
         let is_bridge = Plugin::find_all(&pair[0])
             .iter()
             .any(|plugin| plugin.role() == Role::Bridge);
-        pair[1].find_all(next_type).pop().filter(|_| is_bridge)
+        pair[1].find_all(MANAGER).pop().filter(|_| is_bridge)
     });
-    let Some(proxy) = proxy else {
+    let Some(manager) = manager else {
         return no_bridge(found);
     };
     if envoy::speaks_http2(cluster) {
         let problem = format!("cluster {name} uses HTTP/2, and the bridge speaks HTTP/1.1");
         found.error("no-bridge", problem, "remove its http2_protocol_options");
     }
-    match settings.topology {
-        Some(topology) => tunnel::check(site, topology, cluster, proxy, found),
-        None => redis_proxy(site, settings, proxy, found),
-    }
+    tunnel::check(site, settings.topology?, cluster, manager, found);
     Some(())
-}
-
-fn redis_proxy(site: &Site, settings: &RedisSettings, proxy: &Value, found: &mut Findings) {
-    let store_timeout = Duration::from_millis(site.settings.config.store_timeout);
-    if proxy
-        .duration("settings.op_timeout")
-        .is_some_and(|timeout| timeout >= store_timeout)
-    {
-        found.warn(
-            "op-timeout-too-long",
-            "one slow shard fails every command in a batch, as redis_proxy outwaits the filter",
-            format!(
-                "set op_timeout a little under store_timeout ({})",
-                seconds(store_timeout)
-            ),
-        );
-    }
-    let name = proxy.text("prefix_routes.catch_all_route.cluster");
-    if name.is_empty() {
-        return;
-    }
-    let Some(cluster) = site.cluster("redis_proxy", name, found) else {
-        return;
-    };
-    if settings.is_unsharded() && cluster.has("cluster_type") {
-        found.warn(
-            "unsharded-cluster",
-            format!(
-                "store.redis.unsharded is set, but {name} is a Redis Cluster, which \
-                 refuses keys of several slots in one call"
-            ),
-            "remove `unsharded`",
-        );
-    }
-    if !cluster.has("cluster_type") {
-        one_host(cluster, found);
-    }
 }
 
 pub fn one_host(cluster: &Value, found: &mut Findings) {

@@ -1,5 +1,5 @@
-//! Redis with no `redis_proxy` in between: the filter chooses each server, and the bridge or the
-//! native host connects to it. A batch has a connection to itself, on which `WAIT` can confirm it.
+//! The Redis store. The filter chooses each server, and the bridge or the native host connects to
+//! it. A batch has a connection to itself, on which `WAIT` can confirm it.
 
 mod batch;
 mod finder;
@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 pub use batch::BARRIER;
-pub use outbound::{Destination, NODE_HEADER, UNREACHED_STATUS, password};
+pub use outbound::{COMMANDS_HEADER, Destination, NODE_HEADER, UNREACHED_STATUS, password};
 pub use slots::SEED;
 
 use super::queue::{self, Limits};

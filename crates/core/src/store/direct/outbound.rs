@@ -3,10 +3,12 @@
 use super::slots::{Node, SEED};
 use crate::config::{ConfigError, Environment, Name};
 use crate::model::{self, Headers, Request};
+use crate::store::StoreError;
 use crate::store::redis::describe_error;
 use crate::store::resp::{Reply, read_replies, write_command};
-use crate::store::{COMMANDS_HEADER, StoreError};
 
+/// Tells the bridge how many replies to expect.
+pub const COMMANDS_HEADER: &str = "idempotency-commands";
 /// Tells the bridge which server to connect to, as `host:port`.
 pub const NODE_HEADER: &str = "idempotency-node";
 /// The bridge's answer when it could not connect. The body is the status that Envoy gave it.

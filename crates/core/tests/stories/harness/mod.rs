@@ -61,7 +61,7 @@ impl World {
     }
 
     pub fn inline(mut settings: Value) -> Self {
-        settings["store"] = json!({"redis": {"cluster": "store"}});
+        settings["store"] = json!({"redis": {"cluster": "store", "topology": "single"}});
         let config = Arc::new(Config::parse(settings.to_string().as_bytes()).unwrap());
         let mut world = Self::default();
         world.proxies = vec![Proxy::new(&config, 0), Proxy::new(&config, 1)];

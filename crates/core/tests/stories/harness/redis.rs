@@ -48,7 +48,7 @@ impl Redis {
         while !commands.is_empty() {
             let (key, command) = read_command(&mut commands);
             replies.extend(match self.health {
-                Health::Down => b"-no upstream host\r\n".into(),
+                Health::Down => b"-MISCONF cannot write to disk\r\n".into(),
                 _ => encode(&command, self.execute(now, key, &command)),
             });
         }
