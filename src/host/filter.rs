@@ -210,8 +210,8 @@ impl HttpContext for Filter {
 
     fn on_http_response_headers(&mut self, _: usize, end: bool) -> Action {
         self.drive(|stream, driver| {
-            if let Some((mut response, is_error)) = driver.replies.remove(&stream.id) {
-                if is_error {
+            if let Some((mut response, is_local)) = driver.replies.remove(&stream.id) {
+                if is_local {
                     reply::add_route_headers(&mut response);
                 }
                 let is_set = reply::set_head(&response, end);
@@ -226,11 +226,14 @@ impl HttpContext for Filter {
                 let head = Response::from_head(abi::headers(MapType::HttpResponseHeaders)?)?;
                 Some((head, responder()))
             };
-            let remove = |name: &str| {
-                abi::remove_header(MapType::HttpResponseHeaders, name);
+            let edit = |name: &str, value: Option<&str>| {
+                match value {
+                    Some(value) => abi::add_header(MapType::HttpResponseHeaders, name, value),
+                    None => abi::remove_header(MapType::HttpResponseHeaders, name),
+                };
             };
             let now = driver.now();
-            action((driver.worker).on_response_head(now, stream.id, end, read, remove))
+            action((driver.worker).on_response_head(now, stream.id, end, read, edit))
         })
     }
 

@@ -23,8 +23,11 @@ pub fn set_head(response: &Response, end: bool) -> bool {
 pub fn add_route_headers(response: &mut Response) {
     let mut added = abi::headers(MapType::HttpResponseHeaders).unwrap_or_default();
     added.retain(|name| {
-        !matches!(name, b":status" | b"content-length" | b"content-encoding")
-            && response.headers.iter().all(|own| own.0 != name)
+        // These describe the placeholder.
+        !matches!(
+            name,
+            b":status" | b"content-length" | b"content-type" | b"content-encoding"
+        ) && response.headers.iter().all(|own| own.0 != name)
     });
     (added.iter()).for_each(|(name, value)| response.headers.push(name, value));
 }

@@ -2,8 +2,8 @@
 //! undo it, and never rewrite these files.
 
 mod format_2;
+mod format_3;
 mod hashes;
 #[path = "../stores/no_shared_data.rs"]
 mod no_shared_data;
 mod records;
-mod typed;

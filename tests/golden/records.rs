@@ -2,11 +2,11 @@ use std::fs;
 use std::sync::Arc;
 
 use idempotency_core::config::Config;
-use idempotency_core::model::{Record, RecordId, Response, Stamp, State, Token};
+use idempotency_core::model::{Format, Record, RecordId, Response, Stamp, State, Token};
 use idempotency_core::seal::{Random, Sealer, SeedableRng};
 use serde_json::json;
 
-use crate::format_2;
+use crate::{format_2, format_3};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden");
 const FORMAT_1: &str = "records";
@@ -34,6 +34,7 @@ fn sealer(mode: &str) -> Sealer {
 
 pub fn format_1() -> Vec<(&'static str, Record)> {
     let record = |state, response| Record {
+        format: Format::One,
         stamp: Stamp {
             state,
             token: Token(*b"0123456789abcdef"),
@@ -44,7 +45,7 @@ pub fn format_1() -> Vec<(&'static str, Record)> {
         ttl: 86_400_000,
         observed: false,
         response,
-        details: None,
+        details: Arc::default(),
     };
     let response = |status, headers: &[(&str, &[u8])], body| {
         Some(Response {
@@ -96,10 +97,11 @@ pub fn format_1() -> Vec<(&'static str, Record)> {
     ]
 }
 
-fn formats() -> [(&'static str, Vec<(&'static str, Record)>); 2] {
+fn formats() -> [(&'static str, Vec<(&'static str, Record)>); 3] {
     [
         (FORMAT_1, format_1()),
         (format_2::FOLDER, format_2::records()),
+        (format_3::FOLDER, format_3::records()),
     ]
 }
 
@@ -131,16 +133,42 @@ fn every_golden_record_reads_back_whole() {
 /// During an upgrade, the old module reads what the new one writes.
 #[test]
 fn records_are_still_written_as_the_golden_ones() {
+    for (protection, mode) in PROTECTIONS {
+        for (name, record) in format_3::records() {
+            let written = sealer(mode).seal(&ID, &record, &mut Random::from_seed([0; 32]));
+            let expected = golden(format_3::FOLDER, name, protection);
+            assert_eq!(written, Some(expected), "{name}.{protection}");
+        }
+    }
+}
+
+#[test]
+fn a_record_of_an_earlier_format_loses_nothing_when_it_is_written_again() {
+    let sealer = sealer("none");
     for (folder, records) in formats() {
-        for (protection, mode) in PROTECTIONS {
-            for (name, record) in &records {
-                let written = sealer(mode).seal(&ID, record, &mut Random::from_seed([0; 32]));
-                assert_eq!(
-                    written,
-                    Some(golden(folder, name, protection)),
-                    "{folder}/{name}.{protection}"
-                );
-            }
+        for (name, record) in records {
+            let written = sealer.seal(&ID, &record, &mut Random::from_seed([0; 32]));
+            let format = Format::Three;
+            let read = sealer.open(&ID, written.unwrap());
+            assert_eq!(read, Ok(Record { format, ..record }), "{folder}/{name}");
+        }
+    }
+}
+
+#[test]
+fn a_change_keeps_what_a_later_version_wrote_and_erasing_does_not() {
+    let sealer = sealer("none");
+    let found = sealer.open(&ID, golden(format_3::FOLDER, "later-version", "plain"));
+    let (found, token) = (found.unwrap(), Token([1; 16]));
+    for (change, keeps) in [
+        (found.clone().released(token, None), true),
+        (found.clone().resolved(token, Response::not_found()), true),
+        (found.erased(token, None), false),
+    ] {
+        let written = sealer.seal(&ID, &change.record, &mut Random::from_seed([0; 32]));
+        for text in ["a later field", "in an event"] {
+            let place = memchr::memmem::find(written.as_ref().unwrap(), text.as_bytes());
+            assert_eq!(place.is_some(), keeps, "{text}");
         }
     }
 }

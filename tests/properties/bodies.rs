@@ -107,7 +107,8 @@ fn form_fingerprint(boundary: &str, parts: &[Vec<u8>]) -> Fingerprint {
         ..Ignored::default()
     };
     let headers = [("content-type", content_type)].into_iter().collect();
-    fingerprint::of(&headers, &body, BodyRule::Bytes, &ignored)
+    let key = idempotency_core::model::key::Key::new(b"k").unwrap();
+    fingerprint::of(&headers, &body, &key, BodyRule::Bytes, &ignored).0
 }
 
 proptest! {

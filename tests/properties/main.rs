@@ -8,8 +8,6 @@ mod guard;
 mod invariants;
 mod metadata;
 mod records;
-#[path = "../golden/typed.rs"]
-mod typed;
 
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -1,11 +1,11 @@
 //! Dynamic metadata, as protobuf.
 
+use idempotency_core::model;
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::invariants::metadata::property;
-use crate::typed::as_metadata;
 use crate::{damaged, invariants, seeded};
 
 fn claims() -> impl Strategy<Value = Value> {
@@ -69,7 +69,7 @@ proptest! {
         let path: Vec<&str> = path.iter().map(String::as_str).collect();
         let pointer: String = path.iter().map(|name| format!("/{name}")).collect();
         let expected = claims.pointer(&pointer).filter(|it| !it.is_null());
-        prop_assert_eq!(property(&message, &path).unwrap(), expected.map(as_metadata));
+        prop_assert_eq!(property(&message, &path).unwrap(), expected.map(model::Value::of_json));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use idempotency_core::model::{
-    Action, Details, Note, Record, RecordId, Response, RunId, Stamp, State, Text, Token,
+    Action, Details, Event, Format, Record, RecordId, Response, RunId, Stamp, State, Text, Token,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -13,18 +13,14 @@ use crate::invariants::record::{ID, SEALERS, check, seal};
 use crate::{bytes, damaged, seeded};
 
 fn details() -> impl Strategy<Value = Arc<Details>> {
-    let note = (bytes(300), any::<u64>()).prop_map(|(reason, at)| Note {
-        action: Action::Release,
-        by: Text::default(),
-        at,
-        reason: Text::new(&reason),
-    });
+    let note = (bytes(300), any::<u64>())
+        .prop_map(|(reason, at)| Event::change(Action::Release, at, b"", &reason));
     let parts = (any::<Option<[u8; 16]>>(), bytes(300), vec(note, 0..3));
     parts.prop_map(|(run, path, notes)| {
         Arc::new(Details {
             run: run.map(RunId),
             path: Text::new(&path),
-            notes,
+            history: notes.into_iter().collect(),
             ..Details::default()
         })
     })
@@ -47,7 +43,7 @@ fn record() -> impl Strategy<Value = Record> {
     (
         state,
         response,
-        proptest::option::of(details()),
+        details(),
         any::<([u8; 16], [u8; 32], u32, u64, u64, bool, bool)>(),
     )
         .prop_map(
@@ -60,6 +56,7 @@ fn record() -> impl Strategy<Value = Record> {
                 let answered =
                     matches!(state, Completed | NotKept) || (state == Unknown && answered);
                 Record {
+                    format: Format::WRITTEN,
                     stamp: Stamp {
                         state,
                         token: Token(token),

@@ -198,7 +198,7 @@ impl World {
         if !streaming && chance(&mut self.rng, 20) {
             // Envoy's idle timeout answers a held request by itself.
             self.drive_stream(request, |filter, now, stream| {
-                filter.on_response_head(now, stream, true, || None, |_| {})
+                filter.on_response_head(now, stream, true, || None, |_, _| {})
             });
         }
         self.close(request);

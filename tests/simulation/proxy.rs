@@ -210,7 +210,7 @@ impl World {
             Command::Resume(stream, edits) => {
                 self.send_upstream(stream as usize, &edits.add.into_iter().collect(), None)
             }
-            Command::Reply(stream, response) | Command::Refuse(stream, response) => {
+            Command::Reply(stream, response) | Command::LocalReply(stream, response) => {
                 self.answer(stream as usize, response)
             }
             Command::Abort(..) => panic!("a unary call was taken for a stream"),

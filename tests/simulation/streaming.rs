@@ -79,9 +79,16 @@ impl World {
             let mut headers = head.headers.clone();
             let flow = self.drive_stream(request, |filter, now, stream| {
                 let read = || Some((head, responder));
-                filter.on_response_head(now, stream, size == 0 && !has_trailers, read, |it| {
-                    headers.remove(it)
-                })
+                filter.on_response_head(
+                    now,
+                    stream,
+                    size == 0 && !has_trailers,
+                    read,
+                    |name, value| match value {
+                        Some(value) => headers.push(name, value),
+                        None => headers.remove(name),
+                    },
+                )
             });
             let operation = self.history.requests[request].operation;
             let is_kept = headers.get(OUTCOME_HEADER).is_some();

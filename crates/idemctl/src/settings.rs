@@ -83,7 +83,12 @@ impl Settings {
         let mut namespaces = BTreeSet::new();
         for policy in self.active() {
             namespaces.extend(claims.filter(|_| policy.caller.is_none()));
-            for source in policy.caller.iter().flatten().chain(&policy.label) {
+            for source in policy
+                .caller
+                .iter()
+                .flatten()
+                .chain(policy.label.iter().flatten())
+            {
                 namespaces.extend(match source {
                     CallerSource::JwtClaim(_) => claims,
                     CallerSource::Property(path) if path[0] == "metadata" => {

@@ -68,7 +68,7 @@ impl<'a> StreamProperties<'a> {
                 Json::Array(elements) => elements.get(name.parse::<usize>().ok()?),
                 _ => parent.get(name),
             });
-            return Ok(found.filter(|it| !it.is_null()).map(typed));
+            return Ok(found.filter(|it| !it.is_null()).map(Value::of_json));
         }
         if let [member] = path
             && let Some(text) = self.stream.metadata_text(namespace, member)
@@ -145,22 +145,9 @@ impl Properties for StreamProperties<'_> {
             _ => Err(UnreadableProperty),
         }
     }
-}
 
-/// The parser has bounded its depth.
-fn typed(json: &Json) -> Value {
-    match json {
-        Json::Null => Value::Null,
-        Json::Bool(flag) => Value::Bool(*flag),
-        Json::Number(number) => number.as_f64().map_or(Value::Null, Value::Number),
-        Json::String(text) => Value::Text(text.as_bytes().into()),
-        Json::Array(elements) => Value::List(elements.iter().map(typed).collect()),
-        Json::Object(members) => {
-            let members = members
-                .iter()
-                .map(|it| (it.0.as_bytes().into(), typed(it.1)));
-            Value::Map(members.collect())
-        }
+    fn cluster(&self) -> Option<Vec<u8>> {
+        self.stream.cluster()
     }
 }
 

@@ -18,7 +18,7 @@ impl Driver {
                 }
             },
             Command::Reply(stream, response) => self.reply(stream, response, false),
-            Command::Refuse(stream, response) => self.reply(stream, response, true),
+            Command::LocalReply(stream, response) => self.reply(stream, response, true),
             Command::Resume(stream, edits) if self.act_for(stream) => resume(&edits),
             Command::ResumeResponse(stream) if self.act_for(stream) => {
                 abi::resume(StreamType::HttpResponse)
@@ -28,12 +28,12 @@ impl Driver {
         }
     }
 
-    fn reply(&mut self, stream: StreamId, response: Response, is_error: bool) {
+    fn reply(&mut self, stream: StreamId, response: Response, is_local: bool) {
         if self.act_for(stream) {
             // Envoy would alter the real reply. The filter's response callbacks put it in.
             let placeholder = (!response.body.is_empty()).then_some(&b"-"[..]);
             let _ = hostcalls::send_http_response(response.status.into(), Vec::new(), placeholder);
-            self.replies.insert(stream, (response, is_error));
+            self.replies.insert(stream, (response, is_local));
         }
     }
 

@@ -1,7 +1,7 @@
 use std::sync::LazyLock;
 
 use idempotency_core::config::Config;
-use idempotency_core::model::{Record, RecordId};
+use idempotency_core::model::{Format, Record, RecordId};
 use idempotency_core::seal::{Random, Sealer, SeedableRng};
 
 pub const ID: RecordId = RecordId([7; 32]);
@@ -39,6 +39,7 @@ pub fn check(data: &[u8]) {
         response.headers = response.replayable_headers().collect();
         response.trailers = response.storable_trailers().collect();
     }
+    record.format = Format::WRITTEN;
     for sealer in &*SEALERS {
         assert_eq!(
             sealer.open(&ID, seal(sealer, &record)).as_ref(),

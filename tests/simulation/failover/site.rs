@@ -230,7 +230,7 @@ impl Site {
                         self.serve(stream, attempt.map_or("1".into(), |it| it.1));
                     }
                     Command::Reply(stream, response)
-                    | Command::Refuse(stream, response)
+                    | Command::LocalReply(stream, response)
                     | Command::Abort(stream, response) => {
                         self.streams[stream as usize].1 = Some(response.status);
                         self.workers[worker].on_close(self.now, stream);
@@ -262,7 +262,7 @@ impl Site {
             );
             let read = || Some((head, Responder::Service));
             if matches!(
-                worker.on_response_head(site.now, stream, true, read, |_| {}),
+                worker.on_response_head(site.now, stream, true, read, |_, _| {}),
                 Flow::Pass
             ) {
                 worker.on_close(site.now, stream);

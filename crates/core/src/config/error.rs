@@ -50,8 +50,8 @@ fn shape(path: &str, fault: &str) -> Option<&'static str> {
         _ if last == "caller" && mistyped => r#"a list such as [{"header": NAME}]"#,
         _ if last.starts_with("caller[") || (last == "label" && !fault.contains("credential")) => {
             concat!(
-                r#"exactly one of {"header": NAME}, {"cookie": NAME}, {"jwt_claim": NAME} "#,
-                r#"or {"property": [NAME, ...]}"#
+                r#"exactly one of {"header": NAME}, {"cookie": NAME}, {"jwt_claim": NAME}, "#,
+                r#"{"property": [NAME, ...]} or {"first": [SOURCE, ...]}"#
             )
         }
         _ => return None,
@@ -63,7 +63,7 @@ fn proper_place(path: &str, name: &str) -> Option<&'static str> {
     let in_route = path.starts_with("routes[") && path.split('.').count() == 2;
     match name {
         "role" | "store" | "store_timeout" | "namespace" | "protection" | "memory_budget"
-        | "record_format" | "docs_url" | "route_headers" | "routes"
+        | "docs_url" | "route_headers" | "routes"
             if in_route =>
         {
             Some("only at the top level, not in a route")

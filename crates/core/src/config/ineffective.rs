@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::policy::Statuses;
 use super::settings::Settings;
+use super::statuses::Statuses;
 use super::values::StatusRange;
 use super::{Config, ConfigError, Policy};
 

@@ -2,8 +2,10 @@
 
 use serde::Deserialize;
 
+use super::first::{self, Entry, First};
 use super::values::{AnyPointer, HeaderName, Name, choice};
 use crate::model::key::{KeyFormat, KeySource};
+use crate::model::{Alternative, Sources};
 
 choice!(KeyFormat { Any = "any", Uuid = "uuid" });
 
@@ -22,6 +24,8 @@ pub enum SourceSetting {
     Form(Name),
     /// A JSON Pointer into the body. An empty one is the whole body.
     Json(AnyPointer),
+    /// The first alternative that has a value. Each is a source, or a list that needs all of its sources.
+    First(First<SourceSetting>),
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -40,15 +44,24 @@ impl TryFrom<Vec<SourceSetting>> for KeySources {
     }
 }
 
-pub fn sources(setting: Option<KeySources>) -> Option<Vec<KeySource>> {
-    let source = |it| match it {
-        SourceSetting::Header(name) => KeySource::Header(name.into()),
-        SourceSetting::Query(name) => KeySource::Query(name.into()),
-        SourceSetting::Form(name) => KeySource::Form(name.into()),
-        SourceSetting::Json(pointer) => KeySource::Json(pointer.into()),
-    };
-    let mut sources: Vec<_> = setting?.0.into_iter().map(source).collect();
-    sources.sort();
-    sources.dedup();
-    Some(sources)
+impl Entry for SourceSetting {
+    type Source = KeySource;
+
+    fn is_first(&self) -> bool {
+        matches!(self, Self::First(_))
+    }
+
+    fn alternatives(self) -> Vec<Alternative<KeySource>> {
+        vec![vec![match self {
+            Self::Header(name) => KeySource::Header(name.into()),
+            Self::Query(name) => KeySource::Query(name.into()),
+            Self::Form(name) => KeySource::Form(name.into()),
+            Self::Json(pointer) => KeySource::Json(pointer.into()),
+            Self::First(first) => return first.alternatives(),
+        }]]
+    }
+}
+
+pub fn sources(setting: Option<KeySources>) -> Option<Sources<KeySource>> {
+    Some(first::sources(setting?.0))
 }

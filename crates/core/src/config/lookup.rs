@@ -1,24 +1,32 @@
-//! The settings for asking the service, and for what a record may say.
+//! The settings for asking the service.
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::policy::CallerSetting;
 use super::values::{Given, Name, Timeout};
 use super::{ConfigError, Environment};
-use crate::model::caller::CallerSource;
-use crate::model::{LookupPath, Millis};
+use crate::model::{LookupPath, Millis, Text};
 
 pub const DEFAULT_NOT_RUN_AFTER: Millis = 60_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lookup {
     pub cluster: Arc<str>,
+    /// Other clusters whose runs the same service would know.
+    pub services: Vec<String>,
     pub path: LookupPath,
     pub timeout: Millis,
     pub not_run_after: Option<Millis>,
     pub token_env: Option<String>,
+}
+
+impl Lookup {
+    /// Whether its service is the one that runs what is routed to this cluster.
+    pub fn answers_for(&self, cluster: &Text) -> bool {
+        let mut names = (self.services.iter().map(String::as_str)).chain([&*self.cluster]);
+        names.any(|name| Text::new(name.as_bytes()) == *cluster)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -34,6 +42,8 @@ pub struct Lookup {
 pub struct LookupSetting {
     /// The cluster that leads to the service.
     cluster: Name,
+    /// Other clusters that lead to the same service. Its not-run is believed only of runs that were routed to these, or to `cluster`.
+    services: Option<Vec<Name>>,
     /// Such as "/internal/outcomes/{run}". Clients get 404 for it.
     path: PathSetting,
     /// Default "2s".
@@ -63,6 +73,7 @@ pub fn lookup(setting: Option<LookupSetting>) -> Option<Arc<Lookup>> {
     let not_run_after = setting.not_run_after.0.map(|it| it.map(Into::into));
     Some(Arc::new(Lookup {
         cluster: setting.cluster.0.into(),
+        services: (setting.services.into_iter().flatten().map(Into::into)).collect(),
         path: setting.path.0,
         timeout: setting.timeout.map_or(2000, Into::into),
         not_run_after: not_run_after.unwrap_or(Some(DEFAULT_NOT_RUN_AFTER)),
@@ -82,34 +93,4 @@ pub fn bearer(variable: &str, environment: Environment) -> Result<String, Config
     // The name stays out, because it could be the token, pasted in the wrong place.
     let fault = format!("the variable that it names {fault}");
     Err(ConfigError::new("lookup.token_env", fault))
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(
-    feature = "schema",
-    derive(schemars::JsonSchema),
-    schemars(with = "CallerSetting", inline)
-)]
-#[serde(try_from = "CallerSetting")]
-pub struct LabelSetting(pub CallerSource);
-
-impl TryFrom<CallerSetting> for LabelSetting {
-    type Error = &'static str;
-
-    fn try_from(setting: CallerSetting) -> Result<Self, Self::Error> {
-        let is_secret = |header: &str| {
-            let names = [
-                "authorization",
-                "proxy-authorization",
-                "x-api-key",
-                "cookie",
-            ];
-            names.iter().any(|it| it.eq_ignore_ascii_case(header))
-        };
-        let source = CallerSource::from(setting);
-        match matches!(source, CallerSource::Cookie(_)) || source.header().is_some_and(is_secret) {
-            true => Err("a label is stored and shown to operators, so it cannot be a credential"),
-            false => Ok(Self(source)),
-        }
-    }
 }

@@ -1,6 +1,8 @@
 //! The plugin's configuration: one JSON object, checked whole before the plugin loads.
 
+mod caller;
 mod error;
+mod first;
 mod ineffective;
 mod key;
 mod lookup;
@@ -12,12 +14,13 @@ mod routes;
 #[cfg(feature = "schema")]
 mod schema;
 mod settings;
+mod statuses;
 mod values;
 
 use std::sync::Arc;
 
 use crate::model::target::Target;
-use crate::model::{Format, ID_HEADERS, Millis, Properties};
+use crate::model::{ID_HEADERS, Millis, Properties};
 
 pub use error::ConfigError;
 pub use lookup::{DEFAULT_NOT_RUN_AFTER, Lookup, bearer};
@@ -44,7 +47,6 @@ pub struct Config {
     pub store_timeout: Millis,
     pub namespace: String,
     pub protection: Option<Protection>,
-    pub record_format: Format,
     pub memory_budget: usize,
     pub docs_url: Option<String>,
     pub route_headers: bool,
@@ -76,6 +78,12 @@ impl Config {
         let names: serde_json::Map<String, serde_json::Value> = serde_json::from_slice(text)
             .map_err(|error| ConfigError::new("", format!("expected one JSON object: {error}")))?;
         redis::refuse_removed_wiring(names.get("store"))?;
+        if names.contains_key("record_format") {
+            return Err(ConfigError::new(
+                "record_format",
+                "remove this setting: format 3 is always written, and every format is read",
+            ));
+        }
         let settings: Settings =
             serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text))?;
 
@@ -128,7 +136,6 @@ impl Config {
                 .clone()
                 .map_or("idempotency".into(), Into::into),
             protection,
-            record_format: Format::One,
             memory_budget: settings
                 .memory_budget
                 .0
@@ -141,23 +148,11 @@ impl Config {
             route_names,
             routes,
         };
-        config.record_format = config.format(settings.record_format.0.clone().map(Into::into))?;
         module::check(&settings, &config)?;
         redis::check(&config)?;
         config.ineffective = ineffective::statuses(&settings, &config);
         (config.ineffective).extend(ineffective::withheld_ids(&settings, &config));
         Ok(config)
-    }
-
-    fn format(&self, written: Option<Format>) -> Result<Format, ConfigError> {
-        match (written, self.policies().find_map(Policy::needs_details)) {
-            (Some(Format::One), Some(setting)) => Err(ConfigError::new(
-                "record_format",
-                format!("`{setting}` needs format 2; write 2, or leave record_format out"),
-            )),
-            (_, Some(_)) => Ok(Format::Two),
-            (written, None) => Ok(written.unwrap_or(Format::One)),
-        }
     }
 
     /// If any route does, no client may: another route can lead to the same service.

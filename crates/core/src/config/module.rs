@@ -97,7 +97,8 @@ fn foreign_setting(module: Module, settings: &Settings) -> Option<ConfigError> {
 fn unreadable_property(config: &Config) -> Option<ConfigError> {
     config.policies().find_map(|policy| {
         let callers = policy.caller.iter().flatten().map(|it| ("caller", it));
-        let mut sources = callers.chain(policy.label.iter().map(|it| ("label", it)));
+        let labels = policy.label.iter().flatten();
+        let mut sources = callers.chain(labels.map(|source| ("label", source)));
         sources.find_map(|(setting, source)| {
             let CallerSource::Property(path) = source else {
                 return None;

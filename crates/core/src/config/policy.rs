@@ -1,18 +1,19 @@
 //! The settings that a route can override.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::caller;
 use super::lookup::Lookup;
 use super::replay::ReplayHeaders;
-use super::values::{CookieName, HeaderName, Method, Name, StatusRange, Timeout, choice};
+use super::statuses::Statuses;
+use super::values::{Method, Name, Timeout, choice};
 use crate::model::caller::CallerSource;
 use crate::model::fingerprint::{BodyRule, Ignored};
 use crate::model::json::Pointer;
 use crate::model::key::{KeyFormat, KeyRule, KeySource};
-use crate::model::{KeyScope, Millis, Scope};
+use crate::model::{KeyScope, Millis, Response, Scope, Sources};
 
 pub const NEVER_KEYED: [&str; 5] = ["GET", "HEAD", "OPTIONS", "TRACE", "CONNECT"];
 
@@ -28,7 +29,7 @@ pub struct Policy {
     pub methods: Vec<String>,
     /// What the four settings after it come to.
     pub key_rule: KeyRule,
-    pub(super) key: Option<Vec<KeySource>>,
+    pub(super) key: Option<Sources<KeySource>>,
     /// In lower case, like every header name.
     pub(super) header: String,
     pub(super) key_from_body: Option<Pointer>,
@@ -36,8 +37,8 @@ pub struct Policy {
     pub first_sent_header: Option<String>,
     pub grpc: bool,
     pub require_key: bool,
-    /// Sorted. `None` is the default rule.
-    pub caller: Option<Vec<CallerSource>>,
+    /// `None` is the default rule.
+    pub caller: Option<Sources<CallerSource>>,
     pub require_caller: bool,
     pub key_scope: KeyScope,
     pub fingerprint: BodyRule,
@@ -62,12 +63,11 @@ pub struct Policy {
     /// As written. See [`Self::sends_ids`].
     pub send_ids: bool,
     pub lookup: Option<Arc<Lookup>>,
-    pub label: Option<CallerSource>,
+    pub label: Option<Sources<CallerSource>>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        let each = |statuses: &[u16]| Statuses(statuses.iter().map(|&it| it..=it).collect());
         Self {
             mode: Mode::Enforce,
             route: None,
@@ -77,7 +77,7 @@ impl Default for Policy {
             methods: ["POST", "PUT", "PATCH", "DELETE"].map(Into::into).into(),
             header: "idempotency-key".into(),
             key_rule: KeyRule {
-                sources: Vec::new(),
+                sources: Sources::all_of([]),
                 format: KeyFormat::Any,
             },
             key: None,
@@ -100,11 +100,9 @@ impl Default for Policy {
             ttl: 86_400_000,
             lease: 30_000,
             body_timeout: 30_000,
-            store_statuses: Statuses(vec![200..=499]),
-            skip_statuses: each(&[
-                401, 403, 404, 405, 406, 408, 409, 411, 413, 414, 415, 422, 425, 429, 431,
-            ]),
-            unknown_statuses: each(&[502, 504]),
+            store_statuses: Statuses::default_stored(),
+            skip_statuses: Statuses::default_skipped(),
+            unknown_statuses: Statuses::default_unknown(false),
             replay_header: Some("idempotent-replayed".into()),
             replay_headers: ReplayHeaders::default(),
             max_request_size: 1 << 20,
@@ -112,24 +110,28 @@ impl Default for Policy {
             on_oversized_response: OnDoubt::Refuse,
             on_unknown_outcome: OnDoubt::Refuse,
             fail_open: false,
-            send_once: false,
+            send_once: true,
             send_ids: false,
             lookup: None,
             label: None,
         }
-        .with_key_rule()
+        .completed()
     }
 }
 
 impl Policy {
-    pub(super) fn with_key_rule(mut self) -> Self {
+    /// Works out the settings that follow from others.
+    pub(super) fn completed(mut self) -> Self {
         let sources = match (&self.key, &self.key_from_body) {
             (Some(sources), _) => sources.clone(),
-            (None, Some(pointer)) => vec![KeySource::JsonScalar(pointer.clone())],
-            (None, None) => vec![KeySource::Header(self.header.clone())],
+            (None, Some(pointer)) => Sources::all_of([KeySource::JsonScalar(pointer.clone())]),
+            (None, None) => Sources::all_of([KeySource::Header(self.header.clone())]),
         };
         let format = self.key_format;
         self.key_rule = KeyRule { sources, format };
+        if self.unknown_statuses.is_default {
+            self.unknown_statuses = Statuses::default_unknown(self.lookup.is_some());
+        }
         self
     }
 
@@ -150,6 +152,9 @@ impl Policy {
                 "grpc",
                 "a gRPC call's key can only be in its metadata, so in a header",
             ),
+            _ if let Some(fault) = self.caller.as_ref().and_then(caller::fault) => {
+                return Some(("caller", fault));
+            }
             _ => return Some(("replay_headers", self.replay_headers.fault()?)),
         };
         Some((setting, fault.into()))
@@ -167,16 +172,22 @@ impl Policy {
         self.send_ids || self.lookup.is_some()
     }
 
-    /// The setting that format 1 has no place for, if there is one.
-    pub fn needs_details(&self) -> Option<&'static str> {
-        let settings = [
-            ("lookup", self.lookup.is_some()),
-            ("send_ids", self.send_ids),
-            ("label", self.label.is_some()),
-            ("key_scope", self.key_scope == KeyScope::Global),
-            ("grpc", self.grpc),
-        ];
-        settings.into_iter().find(|it| it.1).map(|it| it.0)
+    /// Whether a random key needs a reservation. It does not where no retry can get another record
+    /// id but as a caller that is known to be different.
+    pub fn reserves_random_keys(&self) -> bool {
+        let always_names = |sources: &Sources<CallerSource>| {
+            sources.is_empty()
+                || (self.require_caller
+                    && !sources.has_alternatives()
+                    && !sources.iter().all(CallerSource::describes_connection))
+        };
+        self.key_scope != KeyScope::Global && !self.caller.as_ref().is_some_and(always_names)
+    }
+
+    /// Whether the service's response frees the key by `skip_statuses`.
+    pub fn skips(&self, response: &Response) -> bool {
+        self.skip_statuses.contains(response.status)
+            || (self.skip_statuses.is_default && response.is_payment_challenge())
     }
 
     pub fn covers(&self, method: &[u8]) -> bool {
@@ -284,19 +295,6 @@ pub fn forward(setting: Option<ForwardSetting>) -> Option<Arc<Forward>> {
     })
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Statuses(Vec<RangeInclusive<u16>>);
-
-impl Statuses {
-    pub fn contains(&self, status: u16) -> bool {
-        self.0.iter().any(|range| range.contains(&status))
-    }
-}
-
-pub fn statuses(ranges: Option<Vec<StatusRange>>) -> Statuses {
-    Statuses(ranges.into_iter().flatten().map(Into::into).collect())
-}
-
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(extend("minItems" = 1)))]
 #[serde(try_from = "Vec<Method>")]
@@ -314,58 +312,4 @@ impl TryFrom<Vec<Method>> for KeyedMethods {
         }
         Ok(Self(methods))
     }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(
-    feature = "schema",
-    derive(schemars::JsonSchema),
-    schemars(rename = "CallerSource")
-)]
-#[serde(rename_all = "snake_case")]
-pub enum CallerSetting {
-    Header(HeaderName),
-    Cookie(CookieName),
-    /// A top-level claim of the JWT that `jwt_authn` verified.
-    JwtClaim(Name),
-    /// The path of an Envoy property, one name to an element.
-    Property(PropertyPath),
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(extend("minItems" = 1)))]
-#[serde(try_from = "Vec<Name>")]
-pub struct PropertyPath(Vec<Name>);
-
-impl TryFrom<Vec<Name>> for PropertyPath {
-    type Error = &'static str;
-
-    fn try_from(path: Vec<Name>) -> Result<Self, Self::Error> {
-        if path.is_empty() {
-            Err("the path is empty")
-        } else {
-            Ok(Self(path))
-        }
-    }
-}
-
-impl From<CallerSetting> for CallerSource {
-    fn from(setting: CallerSetting) -> Self {
-        match setting {
-            CallerSetting::Header(name) => Self::Header(name.into()),
-            CallerSetting::Cookie(name) => Self::Cookie(name.into()),
-            CallerSetting::JwtClaim(name) => Self::JwtClaim(name.into()),
-            CallerSetting::Property(path) => {
-                Self::Property(path.0.into_iter().map(Into::into).collect())
-            }
-        }
-    }
-}
-
-/// Sorted, so that reordering the list does not orphan live records.
-pub fn caller(settings: Option<Vec<CallerSetting>>) -> Option<Vec<CallerSource>> {
-    let mut sources: Vec<_> = settings?.into_iter().map(CallerSource::from).collect();
-    sources.sort();
-    sources.dedup();
-    Some(sources)
 }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
+use super::first::First;
 use super::lookup::PathSetting;
 use super::policy::IgnoredPart;
 use super::routes::{HostPattern, PathPattern};
@@ -61,7 +62,6 @@ inline_schema!(BodyPointer, PathPattern, PathSetting, { "type": "string", "patte
 inline_schema!(RouteName, { "type": "string", "pattern": "^[A-Za-z0-9_-]{1,64}$" });
 inline_schema!(AnyPointer, { "type": "string", "pattern": "^(/|$)" });
 inline_schema!(IgnoredPart, { "type": "string", "pattern": "^(/|(multipart_boundary|host|query)$)" });
-inline_schema!(RecordFormat, { "enum": [1, 2] });
 inline_schema!(MismatchStatus, { "enum": [400, 409, 422] });
 inline_schema!(StatusRange, {
     "type": ["integer", "string"], "minimum": 200, "maximum": 599,
@@ -79,5 +79,21 @@ impl<T: JsonSchema> JsonSchema for Given<T> {
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         generator.subschema_for::<T>()
+    }
+}
+
+impl<E: JsonSchema> JsonSchema for First<E> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "First".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let source = generator.subschema_for::<E>();
+        let list = schemars::json_schema!({"type": "array", "minItems": 1, "items": source});
+        schemars::json_schema!({"type": "array", "minItems": 1, "items": {"anyOf": [source, list]}})
     }
 }

@@ -2,19 +2,20 @@
 
 use serde::Deserialize;
 
+use super::caller::{CallerSetting, LabelSetting};
+use super::first;
 use super::key::{self, KeySources};
-use super::lookup::{self, LabelSetting, LookupSetting};
+use super::lookup::{self, LookupSetting};
 use super::policy::{
-    self, CallerSetting, ForwardSetting, IgnoredPart, KeyedMethods, Mode, OnConcurrent, OnDoubt,
-    Policy,
+    self, ForwardSetting, IgnoredPart, KeyedMethods, Mode, OnConcurrent, OnDoubt, Policy,
 };
 use super::redis::RedisSettings;
 use super::replay::{self, ReplayHeadersSetting};
 use super::routes::RouteMatch;
+use super::statuses::Statuses;
 use super::values::{
-    BodyPointer, BudgetSize, Flag, Given, HeaderName, MismatchStatus, Name, Namespace,
-    RecordFormat, RequestSize, ResponseSize, RouteName, StatusRange, StoreSize, Timeout, Ttl, Url,
-    choice,
+    BodyPointer, BudgetSize, Flag, Given, HeaderName, MismatchStatus, Name, Namespace, RequestSize,
+    ResponseSize, RouteName, StatusRange, StoreSize, Timeout, Ttl, Url, choice,
 };
 use super::{ConfigError, Module};
 use crate::model::KeyScope;
@@ -51,7 +52,7 @@ macro_rules! with_policy_settings {
             /// Refuse a request that has no key. Default false.
             require_key: Flag => Into::into;
             /// What identifies a caller. An empty list is one shared space; null is the default rule.
-            caller: Option<Vec<CallerSetting>> => policy::caller;
+            caller: Option<Vec<CallerSetting>> => |entries: Option<Vec<CallerSetting>>| entries.map(first::sources);
             /// Refuse a request whose caller is not identified. Default false.
             require_caller: Flag => Into::into;
             /// Default "caller". "endpoint" also separates keys by host, method and path; "global" refuses a key under other credentials.
@@ -73,11 +74,11 @@ macro_rules! with_policy_settings {
             /// How long a request's body may take to arrive. Default "30s".
             body_timeout: Timeout => Into::into;
             /// Statuses that are replayed. Default 2xx, 3xx and 4xx.
-            store_statuses: Option<Vec<StatusRange>> => policy::statuses;
+            store_statuses: Option<Vec<StatusRange>> => Statuses::written;
             /// Statuses that release the key. Wins over store_statuses.
-            skip_statuses: Option<Vec<StatusRange>> => policy::statuses;
-            /// Statuses that leave the outcome unknown. Wins over both lists. Default 502 and 504.
-            unknown_statuses: Option<Vec<StatusRange>> => policy::statuses;
+            skip_statuses: Option<Vec<StatusRange>> => Statuses::written;
+            /// Statuses that leave the outcome unknown. Wins over both lists. Default 502 and 504, or 5xx with lookup.
+            unknown_statuses: Option<Vec<StatusRange>> => Statuses::written;
             /// The header that marks a replay. Default "Idempotent-Replayed".
             replay_header: Option<HeaderName> => |it: Option<HeaderName>| it.map(Into::into);
             /// Headers that a replay leaves out, or copies from the retry.
@@ -92,13 +93,13 @@ macro_rules! with_policy_settings {
             on_unknown_outcome: OnDoubt => Into::into;
             /// Run a request unprotected when the store is unavailable. Default false.
             fail_open: Flag => Into::into;
-            /// Without forward: give a keyed request one attempt, whatever its route's retry policy. Default false.
+            /// Never send a keyed request again once it may have arrived, whatever its route's retry policy. Default true.
             send_once: Flag => Into::into;
             /// Send Idempotency-Record and Idempotency-Run with each run. Default false; always with lookup.
             send_ids: Flag => Into::into;
             /// Where to ask the service what became of a run whose outcome is unknown.
             lookup: Option<LookupSetting> => lookup::lookup;
-            /// One source, written as in caller, whose value is kept for operators to see.
+            /// One entry, written as in caller, whose value is kept for operators to see.
             label: Option<LabelSetting> => |it: Option<LabelSetting>| it.map(|it| it.0);
         );
     };
@@ -122,7 +123,7 @@ macro_rules! with_policy_settings {
                 if self.older_key_setting().is_some() {
                     policy.key = None;
                 }
-                policy.with_key_rule()
+                policy.completed()
             }
 
             fn older_key_setting(&self) -> Option<&'static str> {
@@ -185,13 +186,11 @@ with_policy_settings! {
         pub namespace: Given<Namespace>,
         /// Encrypt or sign records.
         pub protection: Given<Option<Protection>>,
-        /// What is written; both are read. Default 1, or 2 when another setting needs it.
-        pub record_format: Given<RecordFormat>,
         /// What one worker's keyed requests may hold. Default "256MiB".
         pub memory_budget: Given<BudgetSize>,
         /// The base of a problem's type.
         pub docs_url: Given<Option<Url>>,
-        /// Native module: send errors as Envoy's own, with a route's headers. Default false. local_reply_config then rewrites them too.
+        /// Native module: send errors, and replays of a lookup's answer, as Envoy's own, with a route's headers. Default false. local_reply_config then rewrites them too.
         pub route_headers: Given<Flag>,
         /// Policies for some requests. The first match wins.
         pub routes: Given<Option<Vec<Route>>>,

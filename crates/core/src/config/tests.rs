@@ -39,9 +39,13 @@ fn values_are_read_as_people_write_them() {
         r#"{"ttl": 86400, "lease": "30", "max_wait": " 10 S", "body_timeout": "0.5m",
             "max_request_size": "1 mib", "max_response_size": 1.048576e6, "mode": "Enforce",
             "methods": ["post", " Put", "PATCH", "delete"], "header": "IDEMPOTENCY-KEY",
-            "mismatch_status": "422", "unknown_statuses": [502.0, "504"], "fail_open": "False",
-            "store_timeout": 0.25}"#,
+            "mismatch_status": "422", "fail_open": "False", "store_timeout": 0.25}"#,
     );
+    let statuses = &parse(r#"{"unknown_statuses": [502.0, "504"]}"#)
+        .policy
+        .unknown_statuses;
+    let listed = (200..600).filter(|status| statuses.contains(*status));
+    assert_eq!(listed.collect::<Vec<_>>(), [502, 504]);
     assert_eq!(*config.policy, Policy::default());
     assert_eq!(config.store_timeout, 250);
 }
@@ -101,6 +105,27 @@ fn an_error_gives_the_path_the_fault_and_the_nearest_name() {
             r#"{"protection": {"mode": "sign"}}"#,
             "protection.keys: this mode needs",
         ),
+        (r#"{"record_format": 2}"#, "record_format: remove this"),
+        (
+            r#"{"caller": [{"first": [{"heder": "a"}]}]}"#,
+            "caller[0].first[0].heder: unknown value `heder`; did you mean `header`?",
+        ),
+        (
+            r#"{"caller": [{"first": [[], {"header": "a"}]}]}"#,
+            "caller[0].first: `first` needs alternatives",
+        ),
+        (
+            r#"{"key": [{"first": [{"first": [{"header": "a"}]}]}]}"#,
+            "key[0].first: `first` cannot hold another",
+        ),
+        (
+            r#"{"label": {"first": [{"header": "a"}, {"header": "X-Auth-Token"}]}}"#,
+            "label: a label is stored",
+        ),
+        (
+            r#"{"caller": [{"property": ["source", "port"]}]}"#,
+            "caller: the property source.port changes",
+        ),
         ("[]", "expected one JSON object"),
     ] {
         let message = Config::parse(text.as_bytes()).unwrap_err().to_string();
@@ -117,6 +142,45 @@ fn a_route_inherits_replaces_and_clears() {
     let route = policy(&config, "a", "/");
     assert_eq!((route.ttl, &route.forward), (5000, &None));
     assert!(route.skip_statuses.contains(400) && !route.skip_statuses.contains(401));
+}
+
+#[test]
+fn a_lookup_makes_every_5xx_unknown_unless_the_list_is_set() {
+    let doubts_500 = |top: &str, route: &str| {
+        let text = format!(r#"{{{top} "routes": [{{{route} "match": {{}}}}]}}"#);
+        policy(&parse(&text), "a", "/")
+            .unknown_statuses
+            .contains(500)
+    };
+    let lookup = r#""lookup": {"cluster": "c", "path": "/runs/{run}"},"#;
+    assert!(doubts_500(lookup, "") && doubts_500("", lookup));
+    assert!(!doubts_500(lookup, r#""lookup": null,"#));
+    assert!(!doubts_500(r#""unknown_statuses": [502],"#, lookup));
+}
+
+#[test]
+fn a_random_key_is_reserved_unless_every_caller_is_named_by_the_same_sources() {
+    let user = r#"{"header": "x-user"}"#;
+    let peer = r#"{"property": ["connection", "uri_san_peer_certificate"]}"#;
+    let either = format!(r#"{{"first": [{user}, {{"cookie": "sid"}}]}}"#);
+    for (sources, is_required, reserves) in [
+        ("", false, false),
+        (user, true, false),
+        (&format!("{user}, {peer}"), true, false),
+        (user, false, true),
+        (peer, true, true),
+        (&either, true, true),
+    ] {
+        let text = format!(r#"{{"caller": [{sources}], "require_caller": {is_required}}}"#);
+        assert_eq!(
+            parse(&text).policy.reserves_random_keys(),
+            reserves,
+            "{text}"
+        );
+    }
+    assert!(parse("{}").policy.reserves_random_keys());
+    let global = parse(r#"{"key_scope": "global", "key_format": "uuid"}"#);
+    assert!(!global.policy.reserves_random_keys());
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use crate::model::Millis;
 use crate::model::json::Pointer;
-use crate::model::{Format, Millis};
 
 const DAY: Millis = 86_400_000;
 const MIB: u64 = 1 << 20;
@@ -189,10 +189,6 @@ scalar!(
     "a JSON Pointer such as \"/id\", or \"\" for the whole body",
     |text| text.parse().ok()
 );
-
-scalar!(RecordFormat(Format), "1 or 2", |text| Format::of(&[text
-    .parse()
-    .ok()?]));
 
 scalar!(MismatchStatus(u16), "400, 409 or 422", |text| {
     text.parse()

@@ -80,6 +80,7 @@ impl Exchange {
             Phase::Waiting(it) => loose(it.body.capacity()),
             Phase::Replaying(..) => loose(0),
             Phase::Claiming(it) | Phase::Asking(it) => pinned(it.size()),
+            Phase::Reserving(it) => pinned(it.body.capacity()),
             Phase::Running(it) => pinned(it.size + self.capture.size()),
             Phase::Verifying(it) | Phase::Settling(it) => pinned(it.size()),
             Phase::Done => Holding::default(),
@@ -100,6 +101,7 @@ impl Exchange {
             }),
             Phase::Replaying(it) => Seat::Outbox(it.body),
             Phase::Running(it) => (it.permit.as_ref()).map_or(Seat::None, |it| owner(it.id, false)),
+            Phase::Reserving(it) => owner(it.permit.id, false),
             Phase::Verifying(it) => owner(it.permit.id, true),
             Phase::Settling(it) => owner(it.permit.id, false),
         }
@@ -157,9 +159,8 @@ impl Books {
             exchange.phase = phase.step(step, &mut exchange.capture, input);
             next = self.without_waiting(exchange, before);
         }
-        if let Some(slot) =
-            (exchange.slot).take_if(|_| !matches!(exchange.phase, Phase::Claiming(_)))
-        {
+        let is_claiming = matches!(exchange.phase, Phase::Claiming(_) | Phase::Reserving(_));
+        if let Some(slot) = exchange.slot.take_if(|_| !is_claiming) {
             self.gate.release(slot);
         }
         let holding = exchange.holding();

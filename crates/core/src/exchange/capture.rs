@@ -1,11 +1,12 @@
-//! Bodies as they arrive, and how a run ended.
+//! Bodies as they arrive.
 
 use std::sync::Arc;
 
+use super::ending::{Ending, state_after};
 use super::step::{Client, Step};
-use crate::config::Policy;
 use crate::model::grpc::{self, Messages};
-use crate::model::{Headers, Outcome, Reply, Responder, Response, State};
+use crate::model::other_envoy::{self, LONGEST_REPLY};
+use crate::model::{Cause, Headers, Outcome, Responder, Response, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overflow {
@@ -61,58 +62,6 @@ impl Buffer {
     }
 }
 
-pub struct Ending {
-    pub responder: Responder,
-    pub response: Option<Response>,
-    /// False if the body passed a limit and was not copied.
-    pub whole: bool,
-}
-
-impl Ending {
-    pub fn without_response(responder: Responder) -> Self {
-        Self {
-            responder,
-            response: None,
-            whole: false,
-        }
-    }
-
-    pub fn of_callout(reply: Reply) -> Self {
-        match reply {
-            Reply::Answered(mut response) => Self {
-                responder: Responder::of_callout(&mut response.headers),
-                response: Some(response),
-                whole: true,
-            },
-            Reply::Broken => Self::without_response(Responder::ProxyMaybeSent),
-            Reply::NotSent(_) => Self::without_response(Responder::ProxyNothingSent),
-        }
-    }
-}
-
-/// The state that a response earns, size limits aside.
-pub fn state_after(policy: &Policy, responder: Responder, status: u16) -> State {
-    let by_status = match status {
-        // The connection now speaks another protocol, which no replay can.
-        101 => State::NotKept,
-        ..200 | 600.. => State::Unknown,
-        _ if policy.unknown_statuses.contains(status) => State::Unknown,
-        _ if policy.skip_statuses.contains(status) => State::Released,
-        _ if policy.store_statuses.contains(status) => State::Completed,
-        _ => State::Released,
-    };
-    match (responder, by_status) {
-        (Responder::ProxyNothingSent, _) => State::Released,
-        (Responder::ProxyMaybeSent, _) => State::Unknown,
-        (Responder::Declared(Outcome::Completed), _) if status >= 200 => State::Completed,
-        (Responder::Declared(Outcome::Completed), state) => state,
-        (Responder::Declared(Outcome::NotRun), _) => State::Released,
-        (Responder::Declared(Outcome::Unknown), _) => State::Unknown,
-        (Responder::RedirectTarget, State::Released) => State::Unknown,
-        (Responder::Service | Responder::RedirectTarget, state) => state,
-    }
-}
-
 /// The copy of a response that streams through.
 #[derive(Default)]
 pub enum Capture {
@@ -124,6 +73,8 @@ pub enum Capture {
         body: Body,
         /// Only for a gRPC call: what its status says, which is unknown until there is one.
         call: Option<Outcome>,
+        /// A 503 that may be another Envoy's, until it proves too long for that.
+        suspect: Option<Box<Response>>,
     },
     Ended(Ending),
     Taken,
@@ -147,7 +98,14 @@ impl Capture {
         let call = (step.party.is_call())
             .then(|| grpc::outcome(&head.headers).unwrap_or(Outcome::Unknown));
         let is_kept = call.is_some()
-            || state_after(step.policy(), responder, head.status) == State::Completed;
+            || state_after(step.policy(), responder, Some(&head)) == State::Completed;
+        let suspect = (responder == Responder::Service && head.status == 503).then(|| {
+            let encodings = head.headers.all("content-encoding");
+            Box::new(Response {
+                headers: encodings.map(|name| ("content-encoding", name)).collect(),
+                ..head.summary()
+            })
+        });
         let body = match step.client() {
             Client::Watched if is_kept => Body::Measuring { room: limit },
             _ if is_kept && head.size() <= step.room => {
@@ -156,20 +114,36 @@ impl Capture {
             _ => Body::Dropped,
         };
         if !matches!(body, Body::Copying(_)) {
+            let is_challenge = head.is_payment_challenge();
             head = head.summary();
+            // Its status alone would have it stored.
+            if is_challenge {
+                head.headers.push("payment-required", "");
+            }
         }
         *self = Self::Streaming {
             head,
             responder,
             body,
             call,
+            suspect,
         };
     }
 
     pub fn append(&mut self, chunk: Vec<u8>, room: usize) {
-        let Self::Streaming { head, body, .. } = self else {
+        let Self::Streaming {
+            head,
+            body,
+            suspect,
+            ..
+        } = self
+        else {
             return;
         };
+        suspect.take_if(|reply| reply.body.len() + chunk.len() > LONGEST_REPLY);
+        if let Some(reply) = suspect {
+            Arc::make_mut(&mut reply.body).extend_from_slice(&chunk);
+        }
         let fits = match body {
             Body::Copying(buffer) => buffer
                 .append(chunk, room.saturating_sub(head.size()))
@@ -192,6 +166,7 @@ impl Capture {
             responder,
             body,
             call,
+            ..
         } = self
         else {
             return;
@@ -223,8 +198,12 @@ impl Capture {
                 responder,
                 body,
                 call,
+                suspect,
             } => {
                 let responder = match (responder, call) {
+                    _ if suspect.is_some_and(|reply| other_envoy::may_have_sent(&reply)) => {
+                        Responder::ProxyMaybeSent
+                    }
                     (Responder::Service, Some(outcome)) => Responder::Declared(outcome),
                     _ => responder,
                 };
@@ -232,12 +211,7 @@ impl Capture {
                 if let Body::Copying(buffer) = body {
                     head.body = Arc::new(buffer.bytes);
                 }
-                let response = Some(head);
-                Self::Ended(Ending {
-                    responder,
-                    response,
-                    whole,
-                })
+                Self::Ended(Ending::answered(responder, head, whole))
             }
             other => other,
         };
@@ -245,15 +219,15 @@ impl Capture {
 
     /// The stream closed. Half a response from the service proves nothing.
     pub fn cut_short(&mut self) {
-        let responder = match self {
+        *self = Self::Ended(match self {
             Self::Streaming {
-                responder: unsent @ Responder::ProxyNothingSent,
+                responder: Responder::ProxyNothingSent,
                 ..
-            } => *unsent,
-            Self::NotStarted | Self::Streaming { .. } => Responder::ProxyMaybeSent,
+            } => Ending::unsent(),
+            Self::NotStarted => Ending::unanswered(Cause::HangUp),
+            Self::Streaming { .. } => Ending::unanswered(Cause::Reset),
             Self::Ended(_) | Self::Taken => return,
-        };
-        *self = Self::Ended(Ending::without_response(responder));
+        });
     }
 
     pub fn take_ending(&mut self) -> Option<Ending> {
@@ -280,7 +254,10 @@ impl Capture {
     }
 
     pub fn wants_body(&self) -> bool {
-        matches!(self, Self::Streaming { body, .. } if !matches!(body, Body::Dropped))
+        matches!(
+            self,
+            Self::Streaming { body, suspect, .. } if suspect.is_some() || !matches!(body, Body::Dropped)
+        )
     }
 
     pub fn size(&self) -> usize {

@@ -165,7 +165,7 @@ impl Engine {
                 let finding = Finding::of(result, &claim.id, &shared.sealer);
                 self.share(now, stream, finding);
             }
-            _ => self.step(now, stream, Input::Store(ticket, &result)),
+            _ => self.step_to_run(now, stream, Input::Store(ticket, &result)),
         }
     }
 
@@ -392,7 +392,7 @@ impl Engine {
         {
             self.room_for_response(now, party.caller, response.body.len());
         }
-        self.step(now, stream, Input::Found(&finding));
+        self.step_to_run(now, stream, Input::Found(&finding));
         let phase = self.exchanges.get(&stream).map(|it| &it.phase);
         if failed && matches!(phase, Some(Phase::Claiming(_))) {
             return;
@@ -408,6 +408,11 @@ impl Engine {
 
     fn step(&mut self, now: Millis, stream: StreamId, input: Input) {
         self.step_with(now, stream, input, 0);
+    }
+
+    /// For an input that may let the request go, which then keeps a copy of its body if it can.
+    fn step_to_run(&mut self, now: Millis, stream: StreamId, input: Input) {
+        self.step_with(now, stream, input, self.books.budget.spare());
     }
 
     fn step_with(&mut self, now: Millis, stream: StreamId, input: Input, more: usize) {

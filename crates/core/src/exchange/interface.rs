@@ -45,8 +45,9 @@ pub enum Command {
     Call(CallTicket, Callout),
     /// Answer the client with exactly this.
     Reply(StreamId, Response),
-    /// Answer with this error. Headers that the proxy gives its own replies may be added.
-    Refuse(StreamId, Response),
+    /// Answer with this error, or other response that has not passed the route. Headers that the
+    /// proxy gives its own replies may be added.
+    LocalReply(StreamId, Response),
     /// Drop what has been held of a guarded gRPC response, and answer with this error.
     Abort(StreamId, Response),
     /// Let the held request through, with these edits. If they cannot be made, reset it.

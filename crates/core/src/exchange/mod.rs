@@ -18,9 +18,13 @@ mod step;
 
 mod permit;
 
+mod ending;
+
 mod capture;
 
 mod verdict;
+
+mod reservation;
 
 mod transition;
 

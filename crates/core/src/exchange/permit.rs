@@ -3,17 +3,23 @@
 use super::backlog::LastWrite;
 use super::interface::Tally;
 use super::step::Step;
-use crate::model::{Millis, Record, RecordId, Response, State};
-use crate::store::{Command, Prior, Write};
+use crate::model::{Cause, Event, Happened, Millis, Record, RecordId, Response, State};
+use crate::store::{Command, NEVER, Prior, Write};
 
 /// How long a released key refuses a delayed claim. Past it, such a claim makes the key unknown.
 const MARKER_LIFE: Millis = 60_000;
+
+pub fn marker_life(ttl: Millis) -> Millis {
+    ttl.min(MARKER_LIFE)
+}
 
 pub struct Permit {
     pub id: RecordId,
     pub record: Record,
     /// The sealed running record. Writing it again renews the lease.
     pub running: Write,
+    /// A random key's reservation, which is renewed with the lease so that it lasts as long.
+    pub reservation: Option<(RecordId, Write)>,
     /// What a release must put back.
     displaced: Option<Box<Displaced>>,
     /// `None` once the lease is lost.
@@ -39,6 +45,7 @@ impl Permit {
         let mut permit = Self {
             running: step.shared.seal(&id, &record, life),
             next_renewal: None,
+            reservation: None,
             id,
             record,
             displaced,
@@ -55,16 +62,27 @@ impl Permit {
         Command::Swap(self.running.clone(), None)
     }
 
+    /// Nothing waits on these calls: if they fail, the next come well within the lease.
+    pub fn renew(&mut self, step: &mut Step) {
+        step.call(self.id, self.renewal());
+        if let Some((id, write)) = &self.reservation {
+            let prior = Prior::new(&write.value, NEVER);
+            step.call(*id, Command::Swap(write.clone(), Some(prior)));
+        }
+        self.schedule_renewal(step);
+    }
+
     /// Undoes a claim whose call failed, and which may have landed or may land yet.
     pub fn withdraw(&self, step: &mut Step, prior: Option<Prior>) {
-        let mut write = self.release(step, prior);
+        let mut write = self.release(step, prior, None);
         write.owned = false;
         step.shared.backlog.push(write);
     }
 
     /// Frees the key or, after a rerun, puts back what was there. Either way under our own token,
     /// so that no earlier call of ours can apply afterwards.
-    pub fn release(&self, step: &mut Step, prior: Option<Prior>) -> LastWrite {
+    pub fn release(&self, step: &mut Step, prior: Option<Prior>, status: Option<u16>) -> LastWrite {
+        let marker = self.ended(step, State::Released, status, None);
         let displaced = self.displaced.as_ref();
         let (record, life) = match displaced.filter(|it| it.expires_at > step.now) {
             Some(displaced) => {
@@ -74,24 +92,33 @@ impl Permit {
                     record.stamp.state = State::Unknown;
                 }
                 let life = displaced.expires_at - step.now;
-                record.edit_details(|it| it.unknown_with_left = life + displaced.unknown_for);
+                let details = record.details_mut();
+                details.unknown_with_left = life + displaced.unknown_for;
+                details.history.clone_from(&marker.details.history);
                 (record, life)
             }
-            None => {
-                let marker = self.ended(State::Released, None);
-                (marker, self.record.ttl.min(MARKER_LIFE))
-            }
+            None => (marker, marker_life(self.record.ttl)),
         };
         self.write(step, &record, life, prior)
     }
 
-    /// Ends the run as completed, not kept or unknown.
-    pub fn end(&self, step: &mut Step, state: State, response: Option<Response>) -> LastWrite {
-        let (mut record, mut life) = (self.ended(state, response), self.record.ttl);
+    /// Ends the run as completed, not kept or unknown. `cause` matters only to the last.
+    pub fn end(
+        &self,
+        step: &mut Step,
+        state: State,
+        response: Option<Response>,
+        cause: Cause,
+    ) -> LastWrite {
+        let status = response.as_ref().map(|response| response.status);
+        let cause = (state == State::Unknown).then_some(cause);
+        let mut record = self.ended(step, state, status, cause);
+        record.response = response;
+        let mut life = record.ttl;
         if state == State::Unknown {
             // As long as the running record would have lasted.
             life = self.running.expires_in;
-            record.edit_details(|it| it.unknown_with_left = life);
+            record.details_mut().unknown_with_left = life;
         }
         self.write(step, &record, life, None)
     }
@@ -117,12 +144,27 @@ impl Permit {
         }
     }
 
-    fn ended(&self, state: State, response: Option<Response>) -> Record {
-        let mut record = Record {
-            response,
-            ..self.record.clone()
+    fn ended(
+        &self,
+        step: &Step,
+        state: State,
+        status: Option<u16>,
+        cause: Option<Cause>,
+    ) -> Record {
+        let what = match state {
+            State::Completed => Happened::Completed,
+            State::NotKept => Happened::NotKept,
+            State::Released => Happened::Freed,
+            _ => Happened::Unknown,
         };
+        let mut record = self.record.clone();
         record.stamp.state = state;
+        let end = Event {
+            status,
+            cause,
+            ..Event::new(what, step.unix_time(), record.run())
+        };
+        record.details_mut().history.end_attempt(end);
         record
     }
 }

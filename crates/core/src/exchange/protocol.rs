@@ -1,15 +1,17 @@
 //! One keyed request's state machine: which phase takes which input, and what follows.
 
-use super::capture::{Capture, Ending};
+use super::capture::Capture;
+use super::ending::Ending;
 use super::interface::{Counter, Event};
 use super::permit::Permit;
 use super::phase::{
-    Asked, Claim, Marks, Queued, Reading, Replay, Run, Settlement, answer_detached,
+    Asked, Claim, Marks, Queued, Reading, Replay, Reserving, Run, Settlement, answer_detached,
 };
+use super::reservation::Reservation;
 use super::step::{Client, Path, Step};
 use super::transition::Transition;
-use super::verdict::Finding;
-use crate::model::{Code, Millis, Reply, Responder, Response};
+use super::verdict::{Finding, Stored};
+use crate::model::{Code, Millis, Reply};
 use crate::store::{StoreResult, Ticket};
 
 pub enum Phase {
@@ -23,6 +25,8 @@ pub enum Phase {
     Claiming(Box<Claim>),
     /// The service is being asked what became of an earlier run.
     Asking(Box<Claim>),
+    /// It holds its record, and needs its random key's reservation too.
+    Reserving(Box<Reserving>),
     /// The stored response waits for its turn.
     Replaying(Box<Replay>),
     /// It may have reached the service.
@@ -100,9 +104,12 @@ impl Phase {
             (Claiming(it),   Asked)                  => (Asking(it), Stay),
             (Waiting(_)  | Claiming(_), Replay(it))  => (replaying(step, it), Stay),
             (Waiting(it) | Claiming(it), FailOpen)   => fail_open(step, *it),
-            (Claiming(_),    Won(permit)) if step.client() == Client::Gone
-                                                     => settling(Settlement::after_run(step, permit, unsent()), step),
-            (Claiming(it),   Won(permit))            => run_keyed(step, *it, Some(permit)),
+            (Claiming(mut it), Won(permit))          => match it.reservation.take() {
+                Some(reservation)                    => reserving(step, it.body, permit, reservation),
+                None                                 => run_permitted(step, it.body, permit),
+            },
+            (Reserving(it),  Reserved)               => run_permitted(step, it.body, it.permit),
+            (Reserving(it),  Yield(problem))         => settling(Settlement::before_refusal(it.permit, problem), step),
 
             (Running(it),    Ended(ending))          => end_run(step, *it, ending),
             (Settling(it),   Unverified)             => (Verifying(it), Stay),
@@ -138,7 +145,18 @@ impl Phase {
                 Transition::Stay
             }
             (Claiming(it), Found(finding)) => it.on_found(step, finding),
+            (Claiming(it), Store(ticket, result)) => {
+                if let Some(reservation) = &mut it.reservation {
+                    reservation.on_store(step, ticket, result);
+                }
+                Transition::Stay
+            }
             (Asking(it), LookedUp(reply)) => it.on_lookup(step, reply),
+
+            (Reserving(it), Store(ticket, result)) if it.awaits(ticket) => {
+                it.on_result(step, Some(result))
+            }
+            (Reserving(it), Clock) => it.on_result(step, None),
 
             (Replaying(it), Turn) => it.on_turn(step),
 
@@ -209,6 +227,7 @@ impl Phase {
             Self::Waiting(it) => Some(it.wait_until),
             Self::Claiming(it) => it.call.map(|call| call.deadline),
             Self::Asking(it) => it.asking.as_ref().map(|lookup| lookup.deadline),
+            Self::Reserving(it) => it.deadline(),
             Self::Replaying(it) => Some(it.deadline),
             Self::Running(it) => it.deadline(),
             Self::Settling(it) => it.write.as_ref().map(|write| write.0.deadline),
@@ -222,18 +241,33 @@ fn queued(step: &Step, reading: Reading) -> Phase {
     Phase::Queued(Queued::new(step, reading.arrival, reading.body.bytes).into())
 }
 
-fn replaying(step: &Step, response: Response) -> Phase {
-    Phase::Replaying(Replay::new(step, response).into())
+fn replaying(step: &Step, stored: Stored) -> Phase {
+    Phase::Replaying(Replay::new(step, stored).into())
 }
 
 fn fail_open(step: &mut Step, claim: Claim) -> (Phase, Transition) {
     step.conclude(Counter::FailedOpen);
-    run_keyed(step, claim, None)
+    let ids = claim.record.run().map(|run| (claim.id, run));
+    running(Run::keyed(step, claim.body, ids, None))
 }
 
-fn run_keyed(step: &mut Step, claim: Claim, permit: Option<Box<Permit>>) -> (Phase, Transition) {
-    let ids = claim.ids();
-    running(Run::keyed(step, claim.body, ids, permit))
+fn reserving(
+    step: &mut Step,
+    body: Vec<u8>,
+    permit: Box<Permit>,
+    reservation: Reservation,
+) -> (Phase, Transition) {
+    let mut reserving = Box::new(Reserving::new(step, body, permit, reservation));
+    let transition = reserving.on_start(step);
+    (Phase::Reserving(reserving), transition)
+}
+
+fn run_permitted(step: &mut Step, body: Vec<u8>, permit: Box<Permit>) -> (Phase, Transition) {
+    if step.client() == Client::Gone {
+        return settling(Settlement::after_run(step, permit, Ending::unsent()), step);
+    }
+    let ids = permit.record.run().map(|run| (permit.id, run));
+    running(Run::keyed(step, body, ids, Some(permit)))
 }
 
 fn running(run: Run) -> (Phase, Transition) {
@@ -252,8 +286,4 @@ fn end_run(step: &mut Step, run: Run, ending: Ending) -> (Phase, Transition) {
 fn settling(mut settlement: Settlement, step: &mut Step) -> (Phase, Transition) {
     let transition = settlement.on_start(step);
     (Phase::Settling(settlement.into()), transition)
-}
-
-fn unsent() -> Ending {
-    Ending::without_response(Responder::ProxyNothingSent)
 }

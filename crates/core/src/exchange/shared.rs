@@ -10,7 +10,7 @@ use super::backlog::Backlog;
 use super::outputs::Outputs;
 use super::pace::Pace;
 use crate::config::{self, Config, ConfigError, Environment};
-use crate::model::{Millis, Record, RecordId, Token};
+use crate::model::{Format, Millis, Record, RecordId, Token};
 use crate::seal::{Random, Sealer};
 use crate::store::Write;
 
@@ -84,7 +84,9 @@ impl Shared {
     pub fn seal(&mut self, id: &RecordId, record: &Record, expires_in: Millis) -> Write {
         let sealed = self.sealer.seal(id, record, &mut self.random);
         Write {
-            value: Arc::new(sealed.unwrap_or_else(|| record.stamp_bytes().into())),
+            value: Arc::new(
+                sealed.unwrap_or_else(|| record.stamp.to_bytes(Format::WRITTEN).into()),
+            ),
             expires_in,
         }
     }

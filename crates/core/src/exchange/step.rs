@@ -88,7 +88,17 @@ impl Step<'_> {
         self.call_within(self.patience(), record, command)
     }
 
-    pub fn call_within(&mut self, span: Millis, record: RecordId, command: store::Command) -> Call {
+    /// The most that it may take to hear of a claim, so that the run still has most of its lease.
+    pub fn longest_claim(&self) -> Millis {
+        (self.policy().lease / 3).max(self.shared.config.store_timeout)
+    }
+
+    /// A call that decides whether the request may run.
+    pub fn call_to_claim(&mut self, record: RecordId, command: store::Command) -> Call {
+        self.call_within(self.patience().min(self.longest_claim()), record, command)
+    }
+
+    fn call_within(&mut self, span: Millis, record: RecordId, command: store::Command) -> Call {
         let (stream, deadline) = (Some(self.party.stream), self.now + span);
         Call {
             ticket: self
@@ -126,8 +136,17 @@ impl Step<'_> {
     }
 
     pub fn reply(&mut self, response: Response) {
+        self.answer(Command::Reply(self.party.stream, response));
+    }
+
+    /// With the route's response headers.
+    pub fn reply_locally(&mut self, response: Response) {
+        self.answer(Command::LocalReply(self.party.stream, response));
+    }
+
+    fn answer(&mut self, command: Command) {
         if self.client() == Client::Held {
-            self.command(Command::Reply(self.party.stream, response));
+            self.command(command);
             self.party.client = Client::Gone;
         }
     }
@@ -137,8 +156,7 @@ impl Step<'_> {
             self.conclude(Counter::Refused(problem.code));
         }
         if self.client() == Client::Held {
-            self.command(Command::Refuse(self.party.stream, self.render(problem)));
-            self.party.client = Client::Gone;
+            self.reply_locally(self.render(problem));
         }
     }
 
@@ -163,10 +181,6 @@ impl Step<'_> {
 
     pub fn unix_time(&self) -> Millis {
         self.now.wrapping_add(self.shared.unix_offset)
-    }
-
-    pub fn describe_request(&self) -> Details {
-        Details::of_request(&self.party.headers, &self.policy().key_rule)
     }
 
     pub fn log_unknown(&mut self, id: &RecordId, run: &Details, cause: &str) {

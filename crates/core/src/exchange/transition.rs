@@ -1,9 +1,11 @@
 //! What a phase says has happened. `protocol` decides what follows.
 
-use super::capture::Ending;
+use super::ending::Ending;
 use super::permit::Permit;
+use super::reservation::Reservation;
+use super::verdict::Stored;
 use crate::model::fingerprint::Fingerprint;
-use crate::model::{Details, Millis, Problem, RecordId, Response};
+use crate::model::{Details, Millis, Problem, RecordId};
 
 /// Which operation a request is.
 pub struct Identity {
@@ -11,8 +13,9 @@ pub struct Identity {
     pub fingerprint: Fingerprint,
     /// Unix time, if the client said.
     pub first_sent: Option<Millis>,
-    /// Only where format 2 is written.
-    pub details: Option<Details>,
+    pub details: Details,
+    /// Only for a random key.
+    pub reservation: Option<Reservation>,
 }
 
 pub enum Transition {
@@ -29,9 +32,13 @@ pub enum Transition {
     /// The service is being asked about an earlier run.
     Asked,
     Won(Box<Permit>),
+    /// Its random key is reserved for it too.
+    Reserved,
+    /// The key is reserved for another record, so it gives its own back, and gets this answer.
+    Yield(Box<Problem>),
     /// The store failed, and the policy lets the request run without it.
     FailOpen,
-    Replay(Response),
+    Replay(Stored),
     Ended(Ending),
     /// The answer counts only if the origin is known to mark its own.
     Unverified,

@@ -2,7 +2,10 @@
 
 use crate::config::{OnDoubt, Policy};
 use crate::model::fingerprint::have_one_owner;
-use crate::model::{Code, KeyScope, Millis, Problem, Question, Record, RecordId, Response, State};
+use crate::model::redirect::{Redirected, redirected};
+use crate::model::{
+    Code, Headers, KeyScope, Millis, Problem, Question, Record, RecordId, Response, State,
+};
 use crate::seal::{Sealer, Unreadable};
 use crate::store::{Answer, StoreError, StoreResult};
 
@@ -38,8 +41,17 @@ impl Finding {
     }
 }
 
+/// A response to replay.
+pub struct Stored {
+    pub response: Response,
+    /// Only a lookup's answer has not passed the route.
+    pub lacks_route_headers: bool,
+}
+
 pub enum Verdict {
-    Replay(Response),
+    Replay(Stored),
+    /// The record holds a redirect, so the request's own is the next one.
+    Follow(Redirected),
     Refuse(Problem),
     InProgress,
     /// The answer depends on the key's expiry, which was not read.
@@ -58,6 +70,7 @@ pub fn judge(
     found: &Record,
     expires_in: Option<Millis>,
     ours: &Record,
+    headers: &Headers,
     policy: &Policy,
     may_ask: bool,
 ) -> Verdict {
@@ -69,18 +82,18 @@ pub fn judge(
     match (found.stamp.state, expires_in) {
         (State::Released, _) => Verdict::Free,
         (State::Erased, _) => Verdict::Refuse(Problem::not_kept(None)),
-        _ if policy.key_scope == KeyScope::Global
-            && !have_one_owner(&found.fingerprint, &ours.fingerprint) =>
-        {
-            Verdict::Refuse(Code::CallerMismatch.into())
+        (State::Reserved, _) => Verdict::Refuse(Code::RecordUnreadable.into()),
+        _ if found.details.fingerprint_algorithm != ours.details.fingerprint_algorithm => {
+            Verdict::Refuse(Code::RecordUnreadable.into())
         }
-        _ if found.fingerprint != ours.fingerprint => {
-            let mut problem = Problem::from(Code::KeyReused);
-            problem.status = policy.mismatch_status;
-            Verdict::Refuse(problem)
-        }
+        _ if is_anothers(found, ours, policy) => Verdict::Refuse(Code::CallerMismatch.into()),
+        _ if let Some(hop) = redirected(found, ours, headers) => Verdict::Follow(hop),
+        _ if found.fingerprint != ours.fingerprint => Verdict::Refuse(key_reused(policy)),
         (State::Completed, _) => match &found.response {
-            Some(response) => Verdict::Replay(response.clone()),
+            Some(response) => Verdict::Replay(Stored {
+                response: response.clone(),
+                lacks_route_headers: found.details.from_lookup,
+            }),
             None => Verdict::Refuse(Code::RecordUnreadable.into()),
         },
         (State::NotKept, _) => doubt(
@@ -99,4 +112,18 @@ pub fn judge(
             doubt(policy.on_unknown_outcome, Code::OutcomeUnknown.into())
         }
     }
+}
+
+pub fn key_reused(policy: &Policy) -> Problem {
+    let mut problem = Problem::from(Code::KeyReused);
+    problem.status = policy.mismatch_status;
+    problem
+}
+
+/// A named caller has no digest of its credentials, and nor has a record of an earlier format.
+fn is_anothers(found: &Record, ours: &Record, policy: &Policy) -> bool {
+    let digests = found.details.credentials.zip(ours.details.credentials);
+    digests.is_some_and(|(first, retry)| first != retry)
+        || (policy.key_scope == KeyScope::Global
+            && !have_one_owner(&found.fingerprint, &ours.fingerprint))
 }

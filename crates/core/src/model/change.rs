@@ -1,9 +1,7 @@
 //! An operator's changes to a record. Each is made under a new token, so that an owner that comes
 //! back late is refused.
 
-use std::sync::Arc;
-
-use super::{Details, Millis, Note, Record, Response, Stamp, State, Token};
+use super::{Event, Format, Millis, Record, Response, Stamp, State, Token};
 
 /// A record to swap in, and how long it lasts.
 pub struct Change {
@@ -12,13 +10,9 @@ pub struct Change {
 }
 
 impl Change {
-    /// Records who made it. A record of format 1 has no place for that, and becomes format 2 only
-    /// if there is a reason to keep.
-    pub fn noted(mut self, note: Note) -> Self {
-        if !note.reason.as_bytes().is_empty() {
-            self.record.details.get_or_insert_default();
-        }
-        self.record.edit_details(|it| it.add_note(note));
+    /// Records who made it.
+    pub fn noted(mut self, event: Event) -> Self {
+        self.record.details_mut().history.add(event);
         self
     }
 }
@@ -45,29 +39,28 @@ impl Record {
 
     /// Keeps nothing but whether the key may run, and who has changed it.
     pub fn erased(self, token: Token, expires_in: Option<Millis>) -> Change {
-        let notes = self.details.map(|it| it.notes.clone()).unwrap_or_default();
         let state = match self.stamp.state {
             State::Released => State::Released,
             _ => State::Erased,
         };
+        let mut record = Self {
+            attempt: self.attempt,
+            observed: self.observed,
+            ..Self::blank(state, token, self.ttl)
+        };
+        record.details_mut().history = self.details.history.changes().cloned().collect();
         Change {
             expires_in: expires_in.unwrap_or(self.ttl).max(1),
-            record: Self {
-                stamp: Stamp { state, token },
-                fingerprint: Default::default(),
-                started_at: 0,
-                response: None,
-                details: Some(Arc::new(Details {
-                    notes,
-                    ..Details::default()
-                })),
-                ..self
-            },
+            record,
         }
     }
 
-    fn changed(self, state: State, token: Token, response: Option<Response>) -> Self {
+    fn changed(mut self, state: State, token: Token, response: Option<Response>) -> Self {
+        let details = self.details_mut();
+        details.history.note_lapse();
+        (details.from_lookup, details.holder) = (false, None);
         Self {
+            format: Format::WRITTEN,
             stamp: Stamp { state, token },
             response,
             ..self

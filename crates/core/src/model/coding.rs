@@ -41,7 +41,7 @@ impl Coding {
         (!is_accepted.is_some_and(|it| it.1)).then_some(coding)
     }
 
-    fn named(name: &[u8]) -> Option<Self> {
+    pub(super) fn named(name: &[u8]) -> Option<Self> {
         match &name.to_ascii_lowercase()[..] {
             b"gzip" | b"x-gzip" => Some(Self::Gzip),
             b"deflate" => Some(Self::Deflate),
@@ -50,7 +50,7 @@ impl Coding {
         }
     }
 
-    fn decoded(self, encoded: &[u8], limit: usize) -> Option<Vec<u8>> {
+    pub(super) fn decoded(self, encoded: &[u8], limit: usize) -> Option<Vec<u8>> {
         let reader: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(encoded)),
             Self::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(encoded)),

@@ -1,33 +1,41 @@
-//! What a record of format 2 says about its operation. No credential, body or key is among it.
+//! What a record says about its operation. No credential, body or key is among it.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
-use super::digest::FieldHasher;
+use super::digest::{FieldHasher, ShortDigest};
 use super::key::{Key, KeyRule};
 use super::target::Target;
-use super::{Headers, Millis};
+use super::{Headers, History, Holder, LaterFields, Millis, RunId, Text};
 
-const MAX_TEXT: usize = 256;
-const MAX_NOTES: usize = 8;
-
-/// The order of the fields is part of the record format.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What an earlier format had no place for is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Details {
     /// Only if the service was told it.
     pub run: Option<RunId>,
     pub key: Option<KeyDigest>,
     pub method: Text,
+    pub scheme: Text,
     pub host: Text,
     pub path: Text,
     pub route: Text,
+    /// The Envoy cluster that it was routed to.
+    pub service: Text,
     pub request_id: Text,
     pub label: Text,
+    /// Only if its caller was not named.
+    pub credentials: Option<ShortDigest>,
+    /// 0 is SHA-256. A fingerprint by any other cannot be compared.
+    pub fingerprint_algorithm: u8,
+    /// Tells whether a request that follows a redirect has the same body.
+    pub body_checksum: Option<u32>,
+    /// A lookup was in force, so the service was keeping run ids.
+    pub had_lookup: bool,
+    /// Its response is a lookup's answer, which never passed the route.
+    pub from_lookup: bool,
     /// In an unknown record: the time that its key had left when the outcome became unknown.
     pub unknown_with_left: Millis,
-    /// The latest changes that were not its owner's, oldest first.
-    pub notes: Vec<Note>,
+    pub history: History,
+    /// Only in a reservation.
+    pub holder: Option<Holder>,
+    pub later_fields: LaterFields,
 }
 
 impl Details {
@@ -35,97 +43,43 @@ impl Details {
     pub fn of_request(headers: &Headers, rule: &KeyRule) -> Self {
         let target = Target::of(headers);
         let request_id = headers.get("x-request-id");
-        let request_id = request_id.filter(|it| !rule.is_sent_as(headers, it));
+        let request_id = request_id.filter(|id| !rule.is_sent_as(headers, id));
         Self {
             method: Text::new(target.method),
+            scheme: Text::new(scheme_of(headers)),
             host: Text::new(&target.host()),
             path: Text::new(target.path),
             request_id: Text::new(request_id.unwrap_or_default()),
             ..Self::default()
         }
     }
-
-    pub fn add_note(&mut self, note: Note) {
-        let excess = (self.notes.len() + 1).saturating_sub(MAX_NOTES);
-        self.notes.drain(..excess);
-        self.notes.push(note);
-    }
 }
 
-/// Names one run to the service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RunId(pub [u8; 16]);
-
-impl fmt::Display for RunId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
-    }
+/// As the service is told it. A client can write the header, so no other text is kept.
+fn scheme_of(headers: &Headers) -> &'static [u8] {
+    let sent = headers.list("x-forwarded-proto").next();
+    let sent = sent.or_else(|| headers.get(":scheme")).unwrap_or_default();
+    let mut known = [&b"http"[..], b"https"].into_iter();
+    (known.find(|scheme| sent.eq_ignore_ascii_case(scheme))).unwrap_or_default()
 }
 
 /// Finds a record from its key, with no caller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KeyDigest(pub [u8; 16]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeyDigest(pub ShortDigest);
 
 impl KeyDigest {
     pub fn of(key: &Key) -> Self {
-        Self(short_digest("key alone", key.as_bytes()))
+        let mut hasher = FieldHasher::new("key alone");
+        hasher.field(key.as_bytes());
+        Self(hasher.finish_short())
     }
-}
-
-/// Bytes of bounded length, empty if there are none. They come from users: escape them for output.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Text(#[serde(with = "serde_bytes")] Vec<u8>);
-
-impl Text {
-    /// The end of a long one gives way to a digest, so that no two become equal.
-    pub fn new(bytes: &[u8]) -> Self {
-        if bytes.len() <= MAX_TEXT {
-            return Self(bytes.into());
-        }
-        let end = format!("~{}", hex::encode(short_digest("text", bytes)));
-        let start = bytes.iter().take(MAX_TEXT - end.len());
-        Self(start.chain(end.as_bytes()).copied().collect())
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Note {
-    pub action: Action,
-    pub by: Text,
-    /// Unix time.
-    pub at: Millis,
-    pub reason: Text,
-}
-
-/// The order is part of the record format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Action {
-    Resolve,
-    Release,
-    Erase,
-}
-
-fn short_digest(domain: &str, bytes: &[u8]) -> [u8; 16] {
-    let mut hasher = FieldHasher::new(domain);
-    hasher.field(bytes);
-    hasher.finish().first_chunk().copied().unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Sources;
     use crate::model::key::{KeyFormat, KeySource};
-
-    #[test]
-    fn long_texts_are_bounded_and_stay_apart() {
-        let [first, second] = [b"1", b"2"].map(|end| Text::new(&[&[b'a'; 300][..], end].concat()));
-        assert_eq!(first.as_bytes().len(), MAX_TEXT);
-        assert_ne!(first, second);
-    }
 
     #[test]
     fn a_request_id_that_is_the_key_is_left_out_and_so_is_the_query() {
@@ -135,7 +89,7 @@ mod tests {
             ("same", "r"),
         ];
         let details = |key_header: &str| {
-            let sources = vec![KeySource::Header(key_header.into())];
+            let sources = Sources::all_of([KeySource::Header(key_header.into())]);
             let format = KeyFormat::Any;
             Details::of_request(&lines.into_iter().collect(), &KeyRule { sources, format })
         };
@@ -143,20 +97,5 @@ mod tests {
         assert_eq!(details("other").request_id, Text::new(b"r"));
         assert_eq!(details("x-request-id").request_id, Text::default());
         assert_eq!(details("same").request_id, Text::default());
-    }
-
-    #[test]
-    fn only_the_latest_notes_are_kept() {
-        let mut details = Details::default();
-        for at in 0..20 {
-            details.add_note(Note {
-                action: Action::Release,
-                by: Text::default(),
-                at,
-                reason: Text::default(),
-            });
-        }
-        let times: Vec<_> = details.notes.iter().map(|it| it.at).collect();
-        assert_eq!(times, (12..20).collect::<Vec<_>>());
     }
 }

@@ -1,5 +1,8 @@
 use sha2::{Digest, Sha256};
 
+/// The first half of a hash, where the whole would only take room.
+pub type ShortDigest = [u8; 16];
+
 /// SHA-256 over length-prefixed fields, so that no two lists of fields hash alike.
 #[derive(Clone)]
 pub struct FieldHasher(Sha256);
@@ -20,5 +23,9 @@ impl FieldHasher {
 
     pub fn finish(self) -> [u8; 32] {
         self.0.finalize().into()
+    }
+
+    pub fn finish_short(self) -> ShortDigest {
+        self.finish().first_chunk().copied().unwrap_or_default()
     }
 }

@@ -3,6 +3,7 @@
 use super::caller::Caller;
 use super::digest::FieldHasher;
 use super::json::Pointer;
+use super::key::Key;
 use super::target::Target;
 use super::{Headers, RecordId, json, multipart};
 
@@ -57,7 +58,15 @@ pub fn have_one_owner(one: &Fingerprint, other: &Fingerprint) -> bool {
     one.first_chunk::<OWNER_LEN>() == other.first_chunk()
 }
 
-pub fn of(headers: &Headers, body: &[u8], rule: BodyRule, ignored: &Ignored) -> Fingerprint {
+/// Also gives a checksum of the body alone, as it is compared. That starts from the key, which no
+/// record holds, so it gives nothing of the body away.
+pub fn of(
+    headers: &Headers,
+    body: &[u8],
+    key: &Key,
+    rule: BodyRule,
+    ignored: &Ignored,
+) -> (Fingerprint, u32) {
     let target = Target::of(headers);
     let mut hasher = FieldHasher::new("request");
     hasher
@@ -70,23 +79,29 @@ pub fn of(headers: &Headers, body: &[u8], rule: BodyRule, ignored: &Ignored) -> 
         .field(target.path)
         .field(if ignored.query { b"" } else { target.query });
 
+    let mut checksum = flate2::Crc::new();
+    checksum.update(key.as_bytes());
+    let mut add = |field: &[u8]| {
+        hasher.field(field);
+        checksum.update(field);
+    };
     // Each form of body is tagged, so that raw bytes cannot pose as a normalised one.
     if rule == BodyRule::None {
-        hasher.field(b"none");
+        add(b"none");
     } else if ignored.multipart_boundary
         && let Some(content_type) = headers.get("content-type")
         && let Some(pieces) = multipart::pieces(content_type, body)
     {
-        hasher.field(b"multipart");
-        for piece in pieces {
-            hasher.field(piece);
-        }
+        add(b"multipart");
+        pieces.into_iter().for_each(add);
     } else if rule == BodyRule::Json
         && let Some(canonical) = json::canonical(body, &ignored.members)
     {
-        hasher.field(b"json").field(&canonical);
+        add(b"json");
+        add(&canonical);
     } else {
-        hasher.field(b"bytes").field(body);
+        add(b"bytes");
+        add(body);
     }
-    hasher.finish()
+    (hasher.finish(), checksum.sum())
 }

@@ -39,17 +39,40 @@ impl Scope {
         };
         if self.kind == KeyScope::Endpoint {
             let target = Target::of(headers);
-            hasher.field(&if self.by_host {
-                target.host()
-            } else {
-                Vec::new()
-            });
-            hasher.field(target.method);
+            hasher.field(&self.host(&target)).field(target.method);
             // Normalised, so that a retry with a trailing slash finds the record and is refused.
             for segment in target.segments() {
                 hasher.field(&segment);
             }
         }
         RecordId(hasher.finish())
+    }
+
+    /// Where a random key's [reservation](super::Holder) is. It is the same for every caller.
+    pub fn reservation_id(self, key: &Key, headers: &Headers) -> RecordId {
+        let target = Target::of(headers);
+        let mut hasher = FieldHasher::new(match self.observed {
+            true => "observed operation",
+            false => "operation",
+        });
+        hasher.field(key.as_bytes()).field(&self.host(&target));
+        hasher.field(target.method).field(target.path);
+        RecordId(hasher.finish())
+    }
+
+    fn host(self, target: &Target) -> Vec<u8> {
+        match self.by_host {
+            true => target.host(),
+            false => Vec::new(),
+        }
+    }
+}
+
+impl RecordId {
+    /// The record of the request that follows the redirect which is stored in this one.
+    pub fn after_redirect(&self) -> Self {
+        let mut hasher = FieldHasher::new("redirected");
+        hasher.field(&self.0);
+        Self(hasher.finish())
     }
 }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use super::target::Target;
 use super::{
-    Action, Change, Headers, Millis, Note, Outcome, Record, RecordId, Response, RunId, State, Text,
+    Action, Change, Event, Headers, Millis, Outcome, Record, RecordId, Response, RunId, State,
     Token,
 };
 
@@ -80,6 +80,8 @@ pub enum Conclusion {
     NotRun,
     /// The service says that it has not run, which can be believed only this much later.
     TooEarly(Millis),
+    /// It says so, but would of any run that it never saw or kept no id of.
+    NotItsRun,
     None,
 }
 
@@ -94,21 +96,33 @@ impl Question {
         })
     }
 
-    /// The lookup's `:path`, and its ids.
+    /// The lookup's `:path` and ids, and the run's scheme, or a service would redirect it to HTTPS.
     pub fn headers(&self, id: &RecordId, path: &LookupPath) -> Headers {
         let (run, id) = (self.run.to_string(), id.to_string());
         let path = (path.template.replace("{run}", &run)).replace("{record}", &id);
-        Headers::from_iter([(":path", path), (RECORD_HEADER, id), (RUN_HEADER, run)])
+        let mut headers =
+            Headers::from_iter([(":path", path), (RECORD_HEADER, id), (RUN_HEADER, run)]);
+        let scheme = &self.record.details.scheme;
+        if !scheme.is_empty() {
+            headers.push("x-forwarded-proto", scheme.as_bytes());
+        }
+        headers
     }
 
-    /// `reply` is the service's own, and `outcome` was taken from it.
+    /// `reply` is the service's own, and `outcome` was taken from it. `knows_run` says that this is
+    /// the service that the run was sent to, and that it was keeping run ids then.
     pub fn conclude(
         &self,
         outcome: Option<Outcome>,
         mut reply: Response,
         not_run_after: Option<Millis>,
+        knows_run: bool,
     ) -> Conclusion {
-        match (outcome, not_run_after.unwrap_or(0).saturating_sub(self.age)) {
+        let wait = match self.record.ended_in_500() {
+            true => 0,
+            false => not_run_after.unwrap_or(0).saturating_sub(self.age),
+        };
+        match (outcome, wait) {
             (Some(Outcome::Completed), _) if reply.status >= 200 => {
                 let kept: Headers = reply.replayable_headers().collect();
                 reply
@@ -116,6 +130,7 @@ impl Question {
                     .retain(|name| kept.iter().any(|it| it.0 == name));
                 Conclusion::Completed(reply)
             }
+            (Some(Outcome::NotRun), _) if !knows_run => Conclusion::NotItsRun,
             (Some(Outcome::NotRun), 0) => Conclusion::NotRun,
             (Some(Outcome::NotRun), wait) => Conclusion::TooEarly(wait),
             _ => Conclusion::None,
@@ -124,28 +139,25 @@ impl Question {
 
     /// The record that follows from `completed`. A body over `limit` is not kept.
     pub fn completed(self, token: Token, response: Response, limit: usize) -> Change {
-        if response.body.len() <= limit {
-            return self.record.resolved(token, response);
+        let fits = response.body.len() <= limit;
+        let kept = if fits { response } else { response.summary() };
+        let mut change = self.record.resolved(token, kept);
+        change.record.details_mut().from_lookup = true;
+        if !fits {
+            change.record.stamp.state = State::NotKept;
         }
-        let mut change = self.record.resolved(token, response.summary());
-        change.record.stamp.state = State::NotKept;
         change
     }
 }
 
-impl Note {
+impl Event {
     /// For a change that follows from a lookup.
     pub fn of_lookup(action: Action, by: &str, at: Millis) -> Self {
         let reason: &[u8] = match action {
             Action::Resolve => b"the service answered completed",
             _ => b"the service answered not-run",
         };
-        Self {
-            action,
-            by: Text::new(by.as_bytes()),
-            at,
-            reason: Text::new(reason),
-        }
+        Self::change(action, at, by.as_bytes(), reason)
     }
 }
 

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use super::{
-    Headers, OUTCOME_HEADER, PROXY_ATTEMPTS_HEADER, PROXY_FLAGS_HEADER, PROXY_REDIRECTS_HEADER,
-    RECORD_HEADER, RUN_HEADER,
+    Headers, OUTCOME_HEADER, PROXY_ATTEMPTS_HEADER, PROXY_CLUSTER_HEADER, PROXY_FLAGS_HEADER,
+    PROXY_REDIRECTS_HEADER, RECORD_HEADER, RUN_HEADER,
 };
 
 /// Tells the upstream that an earlier run of this operation may have happened.
@@ -18,7 +18,7 @@ pub const ID_HEADERS: [&str; 4] = [
 ];
 
 /// Removed from a keyed request before it is forwarded.
-pub const STRIPPED_REQUEST_HEADERS: [&str; 13] = [
+pub const STRIPPED_REQUEST_HEADERS: [&str; 14] = [
     // These make Envoy's router repeat a request behind the filter.
     "x-envoy-retry-on",
     "x-envoy-retry-grpc-on",
@@ -35,6 +35,7 @@ pub const STRIPPED_REQUEST_HEADERS: [&str; 13] = [
     PROXY_FLAGS_HEADER,
     PROXY_ATTEMPTS_HEADER,
     PROXY_REDIRECTS_HEADER,
+    PROXY_CLUSTER_HEADER,
 ];
 
 const MAX_TRAILERS: usize = 8 << 10;
@@ -113,6 +114,12 @@ impl Response {
     /// The memory that it takes.
     pub fn size(&self) -> usize {
         self.headers.size() + self.body.capacity() + self.trailers.size()
+    }
+
+    /// A 402 can be a declined card, which is final, or ask for the request again with a payment.
+    pub fn is_payment_challenge(&self) -> bool {
+        let has = |name| self.headers.get(name).is_some();
+        self.status == 402 && (has("www-authenticate") || has("payment-required"))
     }
 
     /// What is remembered of a response that is not kept.

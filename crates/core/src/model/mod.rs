@@ -8,34 +8,50 @@ mod details;
 mod digest;
 pub mod fingerprint;
 pub mod first_sent;
+mod format;
 pub mod grpc;
-mod header_name;
 mod headers;
+mod history;
 mod identity;
 pub mod json;
 pub mod key;
 mod lookup;
 mod message;
 pub mod multipart;
+pub mod other_envoy;
 mod outcome;
 mod problem;
 mod property;
 mod record;
+mod record_id;
+pub mod redirect;
+mod reservation;
 mod responder;
+mod sources;
 pub mod target;
+mod text;
 
 pub use callout::{Callout, Reply};
 pub use change::Change;
-pub use details::{Action, Details, KeyDigest, Note, RunId, Text};
+pub use details::{Details, KeyDigest};
+pub use digest::ShortDigest;
 pub use headers::Headers;
+pub use history::{Action, Cause, Event, Happened, History, LaterFields, RunId};
 pub use identity::{KeyScope, Scope};
 pub use lookup::{Conclusion, LookupPath, Question, RECORD_HEADER, RUN_HEADER};
 pub use message::{ATTEMPT_HEADER, ID_HEADERS, Request, Response, STRIPPED_REQUEST_HEADERS};
 pub use outcome::{OUTCOME_HEADER, Outcome};
 pub use problem::{Code, Problem};
 pub use property::{Properties, UnreadableProperty, Value};
-pub use record::{Format, Record, RecordId, STAMP_LEN, Stamp, State, Token};
-pub use responder::{PROXY_ATTEMPTS_HEADER, PROXY_FLAGS_HEADER, PROXY_REDIRECTS_HEADER, Responder};
+pub use record::{Format, Record, STAMP_LEN, Stamp, State, Token};
+pub use record_id::RecordId;
+pub use reservation::Holder;
+pub use responder::{
+    OriginMarks, PROXY_ATTEMPTS_HEADER, PROXY_CLUSTER_HEADER, PROXY_FLAGS_HEADER,
+    PROXY_REDIRECTS_HEADER, Responder,
+};
+pub use sources::{Alternative, Sources};
+pub use text::Text;
 
 /// A span of time, or an instant on a monotonic clock.
 pub type Millis = u64;

@@ -1,7 +1,12 @@
 //! What Envoy knows of a request besides its headers, as typed values.
 
+use serde_json::Value as Json;
+
 /// Below this depth a list keeps its order. Part of every record id, like the rest of the encoding.
 const SORTED_DEPTH: usize = 16;
+
+/// From here on, a double stands for more than one whole number.
+const FIRST_INEXACT: f64 = (1u64 << 53) as f64;
 
 /// Envoy's properties of one request.
 pub trait Properties {
@@ -10,6 +15,11 @@ pub trait Properties {
     /// False only if the listener's route table has nothing for this request.
     fn has_route(&self) -> bool {
         true
+    }
+
+    /// The Envoy cluster that its route leads to.
+    fn cluster(&self) -> Option<Vec<u8>> {
+        self.text(&["xds", "cluster_name"])
     }
 
     fn text(&self, path: &[&str]) -> Option<Vec<u8>> {
@@ -38,6 +48,31 @@ pub enum Value {
 }
 
 impl Value {
+    /// What Envoy's metadata makes of JSON. The parser has bounded its depth.
+    pub fn of_json(json: &Json) -> Self {
+        match json {
+            Json::Null => Self::Null,
+            Json::Bool(flag) => Self::Bool(*flag),
+            Json::Number(number) => number.as_f64().map_or(Self::Null, Self::Number),
+            Json::String(text) => Self::Text(text.as_bytes().into()),
+            Json::Array(elements) => Self::List(elements.iter().map(Self::of_json).collect()),
+            Json::Object(members) => {
+                let member =
+                    |(name, value): (&String, _)| (name.clone().into(), Self::of_json(value));
+                Self::Map(members.iter().map(member).collect())
+            }
+        }
+    }
+
+    pub fn has_inexact_number(&self) -> bool {
+        match self {
+            Self::Number(number) => number.abs() >= FIRST_INEXACT,
+            Self::List(elements) => elements.iter().any(Self::has_inexact_number),
+            Self::Map(members) => members.iter().any(|(_, value)| value.has_inexact_number()),
+            Self::Null | Self::Bool(_) | Self::Integer(_) | Self::Text(_) => false,
+        }
+    }
+
     /// The bytes that a record id hashes, which `docs/records.md` describes. They can never change.
     pub fn encode(self) -> Vec<u8> {
         self.encode_at(0)

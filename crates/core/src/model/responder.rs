@@ -1,12 +1,14 @@
 //! Who made a response, and so what it proves.
 
-use super::{Headers, Outcome};
+use super::{Headers, Outcome, Response, Text};
 
 /// Added to the origin listener's own replies by its `local_reply_config`.
 pub const PROXY_FLAGS_HEADER: &str = "idempotency-proxy-flags";
 pub const PROXY_ATTEMPTS_HEADER: &str = "idempotency-proxy-attempts";
 /// Added by the origin to any reply that came after an internal redirect.
 pub const PROXY_REDIRECTS_HEADER: &str = "idempotency-proxy-redirects";
+/// Added by the origin to every reply: the cluster that it chose.
+pub const PROXY_CLUSTER_HEADER: &str = "idempotency-proxy-cluster";
 
 /// The response flags that mean no request was written, by name and by bit in `response.flags`.
 const NOTHING_SENT: [(&[u8], u64); 5] = [
@@ -19,6 +21,25 @@ const NOTHING_SENT: [(&[u8], u64); 5] = [
 
 /// No retry was left. A route with a retry policy and `x-envoy-max-retries: 0` sets it too.
 const OUT_OF_RETRIES: (&[u8], u64) = (b"URX", 1 << 15);
+
+/// What an origin says of a request, besides who answered it.
+#[derive(Default)]
+pub struct OriginMarks {
+    /// Its route's retry policy would have tried again, had the origin let it.
+    pub wanted_retry: bool,
+    /// The origin picks among weighted clusters anew, so only it knows where the request went.
+    pub cluster: Option<Text>,
+}
+
+impl OriginMarks {
+    pub fn of(headers: &Headers) -> Self {
+        let cluster = headers.all(PROXY_CLUSTER_HEADER).last();
+        Self {
+            wanted_retry: (headers.list(PROXY_FLAGS_HEADER)).any(|flag| flag == OUT_OF_RETRIES.0),
+            cluster: (cluster.filter(|name| !matches!(*name, b"" | b"-"))).map(Text::new),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Responder {
@@ -59,6 +80,12 @@ impl Responder {
             (Self::Service | Self::RedirectTarget, Some(outcome)) => Self::Declared(outcome),
             _ => self,
         }
+    }
+
+    /// A header to add to the response. A client that is told when to retry knows that it may.
+    pub fn advice(self, response: &Response) -> Option<(&'static str, &'static str)> {
+        let is_silent = response.status == 503 && response.headers.get("retry-after").is_none();
+        (self == Self::ProxyNothingSent && is_silent).then_some(("retry-after", "1"))
     }
 
     /// Judges one of Envoy's own replies. It has no count of attempts before its router has run.

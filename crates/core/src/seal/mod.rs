@@ -84,7 +84,7 @@ impl Sealer {
             .as_ref()
             .map_or(384, |it| it.body.len() + 1024);
         let mut out = Vec::with_capacity(room);
-        out.extend_from_slice(&record.stamp_bytes());
+        out.extend_from_slice(&record.stamp.to_bytes(Format::WRITTEN));
         let kind = match self.mode {
             ProtectionMode::None => PLAIN,
             ProtectionMode::Sign => SIGNED,

@@ -19,6 +19,7 @@ fn sealer(mode: &str, key_ids: &[&str]) -> Sealer {
 
 fn record() -> Record {
     Record {
+        format: Format::WRITTEN,
         stamp: Stamp {
             state: State::Completed,
             token: Token([1; 16]),
@@ -34,7 +35,7 @@ fn record() -> Record {
             body: Arc::new(b"card 4242".to_vec()),
             ..Response::default()
         }),
-        details: None,
+        details: Arc::default(),
     }
 }
 

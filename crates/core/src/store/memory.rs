@@ -91,7 +91,10 @@ impl<D: SharedData> MemoryStore<D> {
 
             // The other states end a run in a few bytes, and must be recorded even when full.
             let state = Stamp::of(entry.value).map(|stamp| stamp.state);
-            let may_refuse = matches!(state, Some(State::Running | State::Completed));
+            let may_refuse = matches!(
+                state,
+                Some(State::Running | State::Reserved | State::Completed)
+            );
             if !self.add_usage(growth, may_refuse)? {
                 if self.make_room(now, growth)? {
                     continue;

@@ -165,18 +165,19 @@ impl Worker {
     }
 
     /// For any response but one that a command asked for. `read` is called only if the head matters,
-    /// and gives `None` if the host cannot read it. `remove` takes a header out of it.
+    /// and gives `None` if the host cannot read it. `edit` adds a header to it, or with no value
+    /// removes one.
     pub fn on_response_head(
         &mut self,
         now: Millis,
         stream: StreamId,
         end: bool,
         read: impl FnOnce() -> Option<(Response, Responder)>,
-        remove: impl FnOnce(&str),
+        edit: impl FnMut(&str, Option<&str>),
     ) -> Flow {
         match self.streams.get_mut(&stream) {
             Some(Stream::GoneOn(tap)) => {
-                let head = read().map(|head| tap.heed(head, remove));
+                let head = read().map(|head| tap.heed(head, edit));
                 return tap.on_head(&mut self.engine, now, stream, end, head);
             }
             // The proxy has answered by itself, as on an idle timeout. Nothing was sent inline.
@@ -292,7 +293,7 @@ impl Worker {
 
     /// So that the host drops the rest of a body at once, before the proxy's own limit is met.
     fn note_refusal(&mut self, stream: StreamId) {
-        if matches!(self.engine.outputs().commands.back(), Some(Command::Reply(to, _) | Command::Refuse(to, _)) if *to == stream)
+        if matches!(self.engine.outputs().commands.back(), Some(Command::Reply(to, _) | Command::LocalReply(to, _)) if *to == stream)
             && let Some(held @ Stream::Held) = self.streams.get_mut(&stream)
         {
             *held = Stream::Refused;
@@ -313,14 +314,14 @@ impl Worker {
         let stream = match command {
             Command::Call(..) => return true,
             Command::Reply(it, _)
-            | Command::Refuse(it, _)
+            | Command::LocalReply(it, _)
             | Command::Abort(it, _)
             | Command::Resume(it, _)
             | Command::ResumeResponse(it) => it,
         };
         match (command, self.streams.get_mut(stream)) {
             (
-                Command::Reply(..) | Command::Refuse(..),
+                Command::Reply(..) | Command::LocalReply(..),
                 Some(held @ (Stream::Held | Stream::Refused)),
             ) => *held = Stream::Answered,
             (Command::Resume(..), Some(held @ Stream::Held)) => {

@@ -57,14 +57,17 @@ impl Tap {
         }
     }
 
-    /// Takes what the service says of the run out of its head.
+    /// Takes what the service says of the run out of its head, and adds what the client should know.
     pub fn heed(
         &self,
         (mut head, responder): (Response, Responder),
-        remove: impl FnOnce(&str),
+        mut edit: impl FnMut(&str, Option<&str>),
     ) -> (Response, Responder) {
         if !self.watches && head.headers.get(OUTCOME_HEADER).is_some() {
-            remove(OUTCOME_HEADER);
+            edit(OUTCOME_HEADER, None);
+        }
+        if let Some((name, value)) = responder.advice(&head).filter(|_| !self.watches) {
+            edit(name, Some(value));
         }
         let responder = responder.heeding(&mut head.headers);
         (head, responder)

@@ -1,6 +1,7 @@
 //! The filter's neighbours in `http_filters`.
 
 use idempotency_core::config::{Module, Policy, Role};
+use idempotency_core::model::Sources;
 use idempotency_core::model::caller::CallerSource;
 use serde_norway::Value;
 
@@ -71,7 +72,7 @@ pub fn unset_caller(settings: &Settings, found: &mut Findings) {
 pub fn only_peer(settings: &Settings, found: &mut Findings) {
     let is_peer =
         |it: &CallerSource| matches!(it, CallerSource::Property(path) if path[0] == "connection");
-    let mut callers = settings.active().filter_map(|it| it.caller.as_deref());
+    let mut callers = settings.active().filter_map(|it| it.caller.as_ref());
     if callers.any(|sources| !sources.is_empty() && sources.iter().all(is_peer)) {
         found.warn(
             "caller-is-only-peer",
@@ -87,7 +88,7 @@ fn injected_credentials(site: &Site, found: &mut Findings) {
         .before
         .iter()
         .any(|it| filter_kinds(it).contains(&"credential_injector"));
-    let names_it = |sources: &Vec<CallerSource>| {
+    let names_it = |sources: &Sources<CallerSource>| {
         sources
             .iter()
             .any(|it| it.header() == Some("authorization"))
@@ -275,7 +276,7 @@ fn identity(site: &Site, name: &str, provider: &Value, has_claims: bool, found: 
         false => NAME_THE_CALLER,
     };
     for policy in site.settings.active() {
-        let (all_lost, some_lost) = match policy.caller.as_deref() {
+        let (all_lost, some_lost) = match &policy.caller {
             None if has_claims => continue,
             None => (!default_sees_token, true),
             Some(sources) => (sources.iter().all(is_lost), sources.iter().any(is_lost)),

@@ -1,6 +1,7 @@
 //! Envoy Gateway's resources: the filter in an `EnvoyExtensionPolicy`, or in a patch.
 
 use idempotency_core::config::{Module, Role};
+use idempotency_core::model::Sources;
 use idempotency_core::model::caller::CallerSource;
 use serde_norway::Value;
 
@@ -160,7 +161,7 @@ fn identity(
         .iter()
         .flat_map(|it| it.list("spec.jwt.providers"))
         .collect();
-    let reads_payload = |sources: &Vec<CallerSource>| {
+    let reads_payload = |sources: &Sources<CallerSource>| {
         sources
             .iter()
             .any(|it| matches!(it, CallerSource::JwtClaim(_)))

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use idempotency_core::config::Policy;
 use idempotency_core::model::caller::CallerSource;
 use idempotency_core::model::{RECORD_HEADER, RUN_HEADER};
 use serde_norway::Value;
@@ -108,11 +107,11 @@ pub fn label(settings: &Settings, found: &mut Findings) {
     let callers = || {
         settings
             .active()
-            .filter_map(|it| it.caller.as_deref())
+            .filter_map(|it| it.caller.as_ref())
             .flatten()
     };
-    let header = |policy: &'_ Policy| Some(policy.label.as_ref()?.header()?.to_owned());
-    for header in settings.active().filter_map(header) {
+    let labels = settings.active().flat_map(|policy| &policy.label).flatten();
+    for header in labels.filter_map(CallerSource::header) {
         if callers()
             .filter_map(CallerSource::header)
             .any(|it| it == header)

@@ -83,7 +83,7 @@ impl Args {
             let Ok(Some(key)) = found.inspect_err(|error| fault = error.cause()) else {
                 continue;
             };
-            let Ok(caller) = Caller::of(policy.caller.as_deref(), &headers, self) else {
+            let Ok(caller) = Caller::of(policy.caller.as_ref(), &headers, self) else {
                 continue;
             };
             ids.insert(policy.scope().record_id(&caller, &key, &headers));

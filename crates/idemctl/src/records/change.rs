@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use idempotency_core::model::{self, Action, Change, Format, Note, RecordId, Stamp, Text};
+use idempotency_core::model::{self, Action, Change, Event, RecordId, Stamp};
 use idempotency_core::seal::Unreadable;
 use idempotency_core::store::{NEVER, Prior};
 
@@ -18,7 +18,7 @@ use crate::output::{Output, ask};
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// Why, to be kept in the record. It moves a record of format 1 to format 2
+    /// Why, to be kept in the record
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
@@ -131,15 +131,14 @@ impl Args {
     }
 
     pub(super) fn apply(&self, records: &Records, action: Action, plan: Plan) -> Result<Summary> {
-        let change = plan.change.noted(Note {
+        let (by, reason) = (&self.author.by, self.reason.as_deref().unwrap_or_default());
+        let event = Event::change(
             action,
-            by: Text::new(self.author.by.as_bytes()),
-            at: super::unix_time()?,
-            reason: Text::new(self.reason.as_deref().unwrap_or_default().trim().as_bytes()),
-        });
-        if change.record.format() == Format::One {
-            eprintln!("note: format 1 keeps no trace of this change; --reason writes format 2");
-        }
+            super::unix_time()?,
+            by.as_bytes(),
+            reason.trim().as_bytes(),
+        );
+        let change = plan.change.noted(event);
         let written = records.swap(plan.entry.id, plan.prior, change)?;
         let left = || refuse("the record changed in the meantime and was left alone; inspect it");
         Ok(written.ok_or_else(left)?.summary())

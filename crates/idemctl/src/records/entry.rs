@@ -1,15 +1,15 @@
 //! A stored record, and what an operator is shown of it.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use idempotency_core::model::{
-    self, Action, Details, Millis, Note, Record, RecordId, STAMP_LEN, Text,
-};
+use idempotency_core::model::{self, Details, Millis, Record, RecordId, STAMP_LEN, Text};
 use idempotency_core::seal::{Sealer, Unreadable};
 use idempotency_core::store::NEVER;
 use serde::{Serialize, Serializer};
 
+use super::history::{ShownChange, ShownEvent};
 use crate::output::harmless;
 
 pub struct Entry {
@@ -30,6 +30,9 @@ pub enum State {
     Released,
     Erased,
     Unreadable,
+    /// No operation's record, so it is never listed.
+    #[value(skip)]
+    Reserved,
 }
 
 impl State {
@@ -43,6 +46,7 @@ impl State {
             Self::Unknown => &[Running, Unknown],
             Self::Released => &[Released],
             Self::Erased => &[Erased],
+            Self::Reserved => &[Reserved],
             Self::Unreadable => return None,
         };
         Some(stored.iter().map(|it| *it as u8).collect())
@@ -68,17 +72,11 @@ pub struct Summary {
     pub host: Option<String>,
     pub path: Option<String>,
     pub route: Option<String>,
+    pub service: Option<String>,
     pub request_id: Option<String>,
     pub label: Option<String>,
     pub changes: Vec<ShownChange>,
-}
-
-#[derive(Serialize)]
-pub struct ShownChange {
-    action: &'static str,
-    by: Option<String>,
-    at: Option<String>,
-    reason: Option<String>,
+    pub history: Vec<ShownEvent>,
 }
 
 pub fn as_text<S: Serializer>(id: &RecordId, serializer: S) -> Result<S::Ok, S::Error> {
@@ -113,16 +111,24 @@ impl Entry {
             model::State::NotKept => State::NotKept,
             model::State::Released => State::Released,
             model::State::Erased => State::Erased,
+            model::State::Reserved => State::Reserved,
         }
+    }
+
+    /// Empty if the record cannot be read.
+    pub fn details(&self) -> Arc<Details> {
+        let record = self.record.as_ref();
+        (record.map(|record| Arc::clone(&record.details))).unwrap_or_default()
     }
 
     pub fn summary(&self) -> Summary {
         let record = self.record.as_ref().ok();
         let response = record.and_then(|record| record.response.as_ref());
-        let blank = Details::default();
-        let details = record
-            .and_then(|it| it.details.as_deref())
-            .unwrap_or(&blank);
+        let details = self.details();
+        let mut history = details.history.clone();
+        if self.state() == State::Unknown {
+            history.note_lapse();
+        }
         let started = record.and_then(|record| time(record.started_at));
         let age = |time| {
             SystemTime::now()
@@ -154,49 +160,27 @@ impl Entry {
             host: text(&details.host),
             path: text(&details.path),
             route: text(&details.route),
+            service: text(&details.service),
             request_id: text(&details.request_id),
             label: text(&details.label),
-            changes: details.notes.iter().map(ShownChange::of).collect(),
+            changes: history.changes().map(ShownChange::of).collect(),
+            history: history.events().iter().map(ShownEvent::of).collect(),
         }
     }
 }
 
-impl ShownChange {
-    fn of(note: &Note) -> Self {
-        Self {
-            action: match note.action {
-                Action::Resolve => "resolve",
-                Action::Release => "release",
-                Action::Erase => "erase",
-            },
-            by: text(&note.by),
-            at: time(note.at).map(date),
-            reason: text(&note.reason),
-        }
-    }
-
-    fn line(&self) -> String {
-        let parts = [(" by ", &self.by), (" at ", &self.at), (": ", &self.reason)];
-        let parts = parts.map(|(lead, part)| part.as_ref().map(|it| format!("{lead}{it}")));
-        parts
-            .into_iter()
-            .flatten()
-            .fold(self.action.into(), |line, part| line + &part)
-    }
-}
-
-fn text(stored: &Text) -> Option<String> {
+pub fn text(stored: &Text) -> Option<String> {
     Some(String::from_utf8_lossy(stored.as_bytes()).into_owned()).filter(|it| !it.is_empty())
 }
 
 /// An erased record has no time, and humantime cannot print a year past 9999.
-fn time(unix: Millis) -> Option<SystemTime> {
+pub fn time(unix: Millis) -> Option<SystemTime> {
     (1..1 << 47)
         .contains(&unix)
         .then(|| UNIX_EPOCH + Duration::from_millis(unix))
 }
 
-fn date(time: SystemTime) -> String {
+pub fn date(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
@@ -207,7 +191,8 @@ impl Summary {
     }
 
     pub fn state_text(&self) -> String {
-        let name = clap::ValueEnum::to_possible_value(&self.state).unwrap_or_else(|| "".into());
+        let name =
+            clap::ValueEnum::to_possible_value(&self.state).unwrap_or_else(|| "reserved".into());
         format!(
             "{}{}",
             name.get_name(),
@@ -237,14 +222,15 @@ impl fmt::Display for Summary {
             ("body", self.body_bytes.map(|size| format!("{size} bytes"))),
             ("request", self.request()),
             ("route", self.route.as_deref().map(harmless)),
+            ("service", self.service.as_deref().map(harmless)),
             ("request id", self.request_id.as_deref().map(harmless)),
             ("label", self.label.as_deref().map(harmless)),
             ("run", self.run.clone()),
         ];
-        let changes = self.changes.iter();
-        let changes = changes.map(|it| ("changed", Some(harmless(&it.line()))));
+        let history = self.history.iter();
+        let history = history.map(|event| (event.heading(), Some(harmless(&event.line()))));
         let mut known =
-            (lines.into_iter().chain(changes)).filter_map(|(name, value)| Some((name, value?)));
+            (lines.into_iter().chain(history)).filter_map(|(name, value)| Some((name, value?)));
         known.try_for_each(|(name, value)| writeln!(out, "{name:<12}{value}"))
     }
 }

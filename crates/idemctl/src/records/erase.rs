@@ -44,6 +44,9 @@ fn plan(entry: Entry) -> Result<Plan> {
     let record = match (entry.state(), &entry.record) {
         (State::Running, _) => return Err(refuse("it is running; erase it once it has ended")),
         (State::Unknown, _) => return Err(refuse("its outcome is unknown; settle it first")),
+        (State::Reserved, _) => {
+            return Err(refuse("it is a key's reservation, which holds no data"));
+        }
         (_, Err(unreadable)) => {
             let cause = unreadable.cause();
             return Err(refuse(format!("it cannot be read, since {cause}")));

@@ -4,6 +4,7 @@ mod by_key;
 mod change;
 mod entry;
 pub mod erase;
+mod history;
 pub mod inspect;
 pub mod list;
 pub mod release;

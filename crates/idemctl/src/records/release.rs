@@ -1,7 +1,7 @@
 //! `idemctl release`.
 
 use anyhow::Result;
-use idempotency_core::model::{Action, Record, Stamp, State, Token};
+use idempotency_core::model::{Action, Record, State, Token};
 
 use super::Records;
 use super::change::{self, Plan, Targets, guard, refuse};
@@ -26,7 +26,7 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
     let is_list = matches!(targets, Targets::Several(_));
     let plan = |entry: Entry| match entry.state() {
         // A lookup or a retry may have settled it since the list was made.
-        Shown::Completed | Shown::NotKept | Shown::Erased if is_list => {
+        Shown::Completed | Shown::NotKept | Shown::Erased | Shown::Reserved if is_list => {
             Err(refuse("it has run; to run it again, release it alone"))
         }
         _ => plan(&records, entry),
@@ -37,16 +37,9 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
 fn plan(records: &Records, entry: Entry) -> Result<Plan> {
     let (prior, token) = (guard(records, &entry)?, Token(random()?));
     // One that cannot be read gets a blank marker.
-    let state = State::Unknown;
     let record = entry.record.clone().unwrap_or(Record {
-        stamp: Stamp { state, token },
-        fingerprint: Default::default(),
-        attempt: 1,
         started_at: super::unix_time()?,
-        ttl: records.filters[0].policy.ttl,
-        observed: false,
-        response: None,
-        details: None,
+        ..Record::blank(State::Unknown, token, records.filters[0].policy.ttl)
     });
     Ok(Plan {
         change: record.released(token, entry.time_left()),

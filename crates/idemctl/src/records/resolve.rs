@@ -62,6 +62,9 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
             "the record is erased, so no retry can be matched to it",
         ));
     }
+    if entry.state() == State::Reserved {
+        return Err(refuse("it is a key's reservation, which has no response"));
+    }
     if size > 0 && response.headers.get("content-type").is_none() {
         eprintln!("warning: the response has no Content-Type; give one with --header");
     }

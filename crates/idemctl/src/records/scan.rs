@@ -20,11 +20,16 @@ struct Scan<'a> {
     records: &'a Records,
     states: &'a [State],
     selection: &'a Selection,
-    /// SCAN can give a key twice.
-    found: BTreeMap<RecordId, Summary>,
+    /// SCAN can give a key twice, so this may get a record twice.
+    visit: &'a mut dyn FnMut(&Entry),
+    counts: Counts,
+    reported: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Counts {
     seen: u64,
     unreadable: u64,
-    reported: Instant,
 }
 
 /// The selected records that are in one of these states, oldest first.
@@ -33,6 +38,27 @@ pub(super) fn find(
     states: &[State],
     selection: &Selection,
 ) -> Result<Vec<Summary>> {
+    let mut found = BTreeMap::new();
+    let Counts { seen, unreadable } = each(records, states, selection, &mut |entry| {
+        found.insert(entry.id, entry.summary());
+    })?;
+    let (count, namespace) = (found.len(), records.namespace());
+    eprintln!("{count} of {seen} records in namespace {namespace}");
+    if unreadable > 0 {
+        eprintln!("warning: {unreadable} unreadable; if they are protected, pass --config");
+    }
+    let mut found: Vec<_> = found.into_values().collect();
+    found.sort_by(|a, b| a.started_at.cmp(&b.started_at));
+    Ok(found)
+}
+
+/// Shows `visit` the same records, one at a time and in no order.
+pub(super) fn each(
+    records: &Records,
+    states: &[State],
+    selection: &Selection,
+    visit: &mut dyn FnMut(&Entry),
+) -> Result<Counts> {
     if records.server.served_slots() != CLUSTER_SLOTS {
         return Err(Exit::StoreFailed.because("some slots of the cluster have no shard"));
     }
@@ -40,9 +66,8 @@ pub(super) fn find(
         records,
         states,
         selection,
-        found: BTreeMap::new(),
-        seen: 0,
-        unreadable: 0,
+        visit,
+        counts: Counts::default(),
         reported: Instant::now(),
     };
     let shards = &records.server.shards;
@@ -51,15 +76,7 @@ pub(super) fn find(
         let node = &shard.primary;
         (scan.shard(node, &place)).with_context(|| format!("cannot list the records on {node}"))?;
     }
-    let (count, seen, namespace) = (scan.found.len(), scan.seen, records.namespace());
-    eprintln!("{count} of {seen} records in namespace {namespace}");
-    if scan.unreadable > 0 {
-        let count = scan.unreadable;
-        eprintln!("warning: {count} unreadable; if they are protected, pass --config");
-    }
-    let mut found: Vec<_> = scan.found.into_values().collect();
-    found.sort_by(|a, b| a.started_at.cmp(&b.started_at));
-    Ok(found)
+    Ok(scan.counts)
 }
 
 impl Scan<'_> {
@@ -85,7 +102,7 @@ impl Scan<'_> {
             step.arg(&letters).arg(self.selection.needle());
             let (next, seen, keys): (u64, u64, Vec<Vec<u8>>) = step.query(&mut connection)?;
             let ids: Vec<RecordId> = keys.iter().filter_map(id_of).collect();
-            self.seen += seen;
+            self.counts.seen += seen;
             self.report(place);
             for batch in ids.chunks(RECORDS_PER_READ) {
                 for entry in self.records.read_all(&mut connection, batch)? {
@@ -102,16 +119,16 @@ impl Scan<'_> {
 
     fn consider(&mut self, entry: &Entry) {
         if self.states.contains(&entry.state()) && self.selection.includes(entry) {
-            self.found.insert(entry.id, entry.summary());
+            (self.visit)(entry);
         } else if entry.state() == State::Unreadable {
-            self.unreadable += 1;
+            self.counts.unreadable += 1;
         }
     }
 
     fn report(&mut self, place: &str) {
         if self.reported.elapsed() >= PROGRESS_INTERVAL {
             self.reported = Instant::now();
-            eprintln!("{place}: {} records read so far", self.seen);
+            eprintln!("{place}: {} records read so far", self.counts.seen);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use idempotency_core::model::target::Target;
-use idempotency_core::model::{Details, Headers, KeyDigest, Millis, Text};
+use idempotency_core::model::{Headers, KeyDigest, Millis, Text};
 
 use super::entry::Entry;
 
@@ -43,10 +43,7 @@ impl Selection {
     pub(super) fn includes(&self, entry: &Entry) -> bool {
         let record = entry.record.as_ref().ok();
         let started = record.map(|it| it.started_at).filter(|at| *at > 0);
-        let blank = Details::default();
-        let details = record
-            .and_then(|it| it.details.as_deref())
-            .unwrap_or(&blank);
+        let details = entry.details();
         let is_below = |wanted: &Text| {
             let rest = details.path.as_bytes().strip_prefix(wanted.as_bytes());
             rest.is_some_and(|it| it.starts_with(b"/")) || details.path == *wanted

@@ -1,30 +1,38 @@
 //! `idemctl settle`: the filter's lookup, for records that no retry has come back to.
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueEnum;
 use idempotency_core::config::{DEFAULT_NOT_RUN_AFTER, bearer};
 use idempotency_core::model::{
-    Action, Conclusion, LookupPath, Millis, Note, Outcome, Question, RecordId, Response, Token,
+    Action, Conclusion, Details, Event, LookupPath, Millis, Outcome, Question, RecordId, Response,
+    Text, Token,
 };
 use idempotency_core::store::Prior;
 use serde::Serialize;
 
 use super::change::Author;
-use super::entry::{State, as_text, span};
+use super::entry::{State, as_text, span, text};
 use super::selection::Selection;
 use super::{Records, scan};
 use crate::exit::Exit;
 use crate::http::{self, Client};
 use crate::keygen::random;
-use crate::output::Output;
+use crate::output::{Output, harmless};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The service's lookup, with {run} for the run's id. It must know every selected record
+    /// The service's lookup, with {run} for the run's id
     #[arg(long, value_name = "URL")]
     ask: String,
+    /// The Envoy cluster that leads to that service; may be repeated. Other clusters' records are
+    /// passed over [default: the namespace's only one, for runs that were made with a lookup]
+    #[arg(long, value_name = "CLUSTER", value_parser = cluster)]
+    service: Vec<Text>,
     /// A variable that holds a bearer token for the service
     #[arg(long, value_name = "VAR")]
     token_env: Option<String>,
@@ -44,6 +52,11 @@ pub struct Args {
     selection: Selection,
     #[command(flatten)]
     store: super::Args,
+}
+
+fn cluster(name: &str) -> Result<Text> {
+    ensure!(!name.trim().is_empty(), "it is empty");
+    Ok(Text::new(name.trim().as_bytes()))
 }
 
 fn not_run_after(text: &str) -> Result<Millis> {
@@ -71,6 +84,8 @@ struct Settler<'a> {
     service: Client,
     path: LookupPath,
     bearer: Option<String>,
+    /// The clusters that the namespace's records were routed to. Finding them reads every record.
+    clusters: OnceCell<BTreeSet<Text>>,
 }
 
 pub fn run(args: &Args, output: Output) -> Result<Exit> {
@@ -85,9 +100,14 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
         path: path.parse().map_err(|cause| anyhow!("--ask: {cause}"))?,
         bearer: args.token_env.as_deref().map(token).transpose()?,
         records: Records::open(&args.store)?,
+        clusters: OnceCell::new(),
     };
     let mut report = Vec::new();
     for summary in scan::find(&settler.records, &[State::Unknown], &args.selection)? {
+        let is_ours = |name: &String| args.service.contains(&Text::new(name.as_bytes()));
+        if !args.service.is_empty() && !summary.service.as_ref().is_none_or(is_ours) {
+            continue;
+        }
         let (result, cause) = match settler.settle(summary.record) {
             Ok(result) => (result, None),
             Err(error) if Exit::of(&error) == Exit::StoreFailed => {
@@ -125,7 +145,7 @@ impl Settler<'_> {
             ),
         };
         if !self.args.dry_run {
-            let note = Note::of_lookup(action, &self.args.author.by, super::unix_time()?);
+            let note = Event::of_lookup(action, &self.args.author.by, super::unix_time()?);
             let written = self.records.swap(id, prior, change.noted(note))?;
             written.context(CHANGED)?;
         }
@@ -149,7 +169,15 @@ impl Settler<'_> {
         let configured = lookups.filter_map(|it| it.not_run_after);
         let wait = (self.args.not_run_after)
             .unwrap_or_else(|| configured.fold(DEFAULT_NOT_RUN_AFTER, Millis::max));
-        match question.conclude(outcome, reply, Some(wait)) {
+        let doubt = match outcome {
+            Some(Outcome::NotRun) => self.doubt_about(&question.record.details)?,
+            _ => None,
+        };
+        match question.conclude(outcome, reply, Some(wait), doubt.is_none()) {
+            Conclusion::NotItsRun => Err(anyhow!(
+                "the service says not-run, but {}",
+                doubt.unwrap_or_default()
+            )),
             Conclusion::Completed(response) => Ok(Some(response)),
             Conclusion::NotRun => Ok(None),
             Conclusion::TooEarly(wait) => Err(anyhow!(
@@ -160,6 +188,45 @@ impl Settler<'_> {
                 "the service answered {status}, with no Idempotency-Outcome of completed or not-run"
             )),
         }
+    }
+
+    /// Why the service that is asked may never have kept this run's id, if there is a reason.
+    fn doubt_about(&self, run: &Details) -> Result<Option<String>> {
+        if run.service.is_empty() {
+            let advice = "the record does not say which service ran it; if this one, use release";
+            return Ok(Some(advice.into()));
+        }
+        if self.args.service.contains(&run.service) {
+            return Ok(None);
+        }
+        let clusters = self.clusters()?;
+        let names: Vec<_> = clusters.iter().filter_map(text).collect();
+        let names = harmless(&names.join(", "));
+        Ok(if !self.args.service.is_empty() || clusters.len() > 1 {
+            Some(format!(
+                "the namespace has records of several services ({names}); name the one that is \
+                 asked with --service"
+            ))
+        } else if !run.had_lookup {
+            Some(format!(
+                "the run was made with no lookup; if the service was keeping run ids by then, pass \
+                 --service {names}"
+            ))
+        } else {
+            None
+        })
+    }
+
+    fn clusters(&self) -> Result<&BTreeSet<Text>> {
+        if let Some(clusters) = self.clusters.get() {
+            return Ok(clusters);
+        }
+        let (mut clusters, all) = (BTreeSet::new(), Selection::default());
+        scan::each(&self.records, State::value_variants(), &all, &mut |entry| {
+            clusters.insert(entry.details().service.clone());
+        })?;
+        clusters.remove(&Text::default());
+        Ok(self.clusters.get_or_init(|| clusters))
     }
 }
 

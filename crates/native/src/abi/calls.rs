@@ -46,6 +46,7 @@ declare! {
     http_filter_get_attribute_string(filter: Pointer, attribute: u32, value: &mut Bytes) -> bool;
     http_filter_get_attribute_int(filter: Pointer, attribute: u32, value: &mut u64) -> bool;
     http_filter_get_attribute_bool(filter: Pointer, attribute: u32, value: &mut bool) -> bool;
+    http_get_cluster_name(filter: Pointer, name: &mut Bytes) -> bool;
     http_get_metadata_keys_count(filter: Pointer, source: u32, namespace: Bytes) -> usize;
     http_get_metadata_keys(filter: Pointer, source: u32, namespace: Bytes, keys: *mut Bytes) -> bool;
     http_get_metadata_string(filter: Pointer, source: u32, namespace: Bytes, key: Bytes, value: &mut Bytes) -> bool;

@@ -219,6 +219,11 @@ impl Stream {
         })
     }
 
+    /// The one that its route leads to.
+    pub fn cluster(&self) -> Option<Vec<u8>> {
+        self.bytes(|filter, name| unsafe { calls::http_get_cluster_name(filter, name) })
+    }
+
     pub fn integer(&self, attribute: u32) -> Option<u64> {
         let mut value = 0;
         self.call(|it| unsafe { calls::http_filter_get_attribute_int(it, attribute, &mut value) })

@@ -6,7 +6,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use idempotency_core::model::{Callout, Reply, Response, StreamId};
+use idempotency_core::model::{Callout, RecordId, Reply, Response, StreamId};
 use idempotency_core::{Admission, CallTicket, Chunk, Counter, Flow, Progress, Warning};
 use rustc_hash::FxHashMap;
 
@@ -45,6 +45,8 @@ struct Keyed {
     pin: Cell<Option<Pin>>,
     /// By Envoy's id.
     lookups: RefCell<Vec<(u64, CallTicket, Callout)>>,
+    /// For the access log. Filter state can be set only once, so they wait here until the end.
+    record: Cell<Option<RecordId>>,
     outcome: Cell<Option<(Counter, bool)>>,
 }
 
@@ -123,6 +125,7 @@ impl Filter {
                 holds_response: false.into(),
                 pin: None.into(),
                 lookups: RefCell::default(),
+                record: None.into(),
                 outcome: None.into(),
             })
         });
@@ -174,9 +177,11 @@ impl Filter {
                 let head = Response::from_head(self.stream.headers(Map::Response)?)?;
                 Some((head, responder(&self.stream)))
             };
-            let remove = |name: &str| _ = self.stream.set_header(Map::Response, name, None);
+            let edit = |name: &str, value: Option<&str>| {
+                self.stream.set_header(Map::Response, name, value);
+            };
             (keyed.station)
-                .report(|worker, now| worker.on_response_head(now, keyed.id, end, read, remove))
+                .report(|worker, now| worker.on_response_head(now, keyed.id, end, read, edit))
         })
     }
 
@@ -239,6 +244,9 @@ impl Filter {
         keyed.is_open.set(false);
         OPEN.with_borrow_mut(|open| open.remove(&keyed.id));
         keyed.pin.take();
+        if let Some(record) = keyed.record.get() {
+            (self.stream).set_filter_state("wasm.idempotency.record", &record.hex());
+        }
         if let Some((outcome, observed)) = keyed.outcome.get() {
             let outcome = outcome.as_outcome(observed);
             (self.stream).set_filter_state("wasm.idempotency.outcome", outcome.as_bytes());

@@ -21,7 +21,7 @@ fn with_stream(id: StreamId, work: impl FnOnce(&Filter, &Keyed)) {
 
 pub fn perform(command: Command) {
     let (Command::Reply(id, _)
-    | Command::Refuse(id, _)
+    | Command::LocalReply(id, _)
     | Command::Abort(id, _)
     | Command::Resume(id, _)
     | Command::ResumeResponse(id)) = command
@@ -30,8 +30,10 @@ pub fn perform(command: Command) {
     };
     with_stream(id, |filter, keyed| {
         let done = contain(|| match &command {
-            Command::Refuse(_, error) if keyed.route_headers => filter.stream.reply_locally(error),
-            Command::Reply(_, response) | Command::Refuse(_, response) => {
+            Command::LocalReply(_, reply) if keyed.route_headers => {
+                filter.stream.reply_locally(reply)
+            }
+            Command::Reply(_, response) | Command::LocalReply(_, response) => {
                 filter.stream.reply(response)
             }
             Command::Abort(_, error) => {
@@ -108,9 +110,7 @@ pub fn look_up(
 /// The names are the Wasm module's, so that one log format serves a mixed fleet.
 pub fn note(report: Report) {
     match report {
-        Report::Record(id, record) => with_stream(id, |filter, _| {
-            (filter.stream).set_filter_state("wasm.idempotency.record", &record.hex())
-        }),
+        Report::Record(id, record) => with_stream(id, |_, keyed| keyed.record.set(Some(record))),
         Report::Outcome {
             stream,
             outcome,

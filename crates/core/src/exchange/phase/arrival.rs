@@ -2,27 +2,31 @@
 
 use std::sync::Arc;
 
+use super::sender::Sender;
 use crate::config::{Config, Mode, Policy};
 use crate::exchange::interface::{Counter, Report, Tally};
 use crate::exchange::outputs::Warning;
+use crate::exchange::reservation::Reservation;
 use crate::exchange::shared::Shared;
 use crate::exchange::step::{Client, Party, Path, Step};
-use crate::model::caller::{Caller, Presence};
-use crate::model::fingerprint::{self, Fingerprint};
+use crate::exchange::transition::Identity;
+use crate::model::caller::{Presence, Unidentifiable};
+use crate::model::fingerprint;
 use crate::model::key::{Key, KeyError};
 use crate::model::target::Target;
 use crate::model::{
-    Code, Details, Format, Headers, KeyDigest, KeyScope, Problem, Properties, RecordId, StreamId,
-    Text, UnreadableProperty,
+    Code, Details, Headers, KeyDigest, KeyScope, Millis, Problem, Properties, RecordId, StreamId,
+    Text,
 };
 
 /// A request's key, if its headers have one, and its caller.
 pub struct Arrival {
     key: Option<Result<Key, KeyError>>,
-    caller: Result<Caller, UnreadableProperty>,
+    sender: Result<Sender, Unidentifiable>,
     named: Option<(RecordId, Key)>,
-    /// What only the proxy can tell, and only now. Empty in format 1.
+    /// What only the proxy can tell, and only now.
     route: Text,
+    service: Text,
     label: Text,
 }
 
@@ -59,12 +63,18 @@ impl Arrival {
             });
             return None;
         }
-        let caller = Caller::of(policy.caller.as_deref(), &headers, properties);
-        let (mut route, mut label) = (None, None);
-        if shared.config.record_format == Format::Two {
-            route = properties.text(&["xds", "route_name"]);
-            label = (policy.label.as_ref()).and_then(|it| it.text(&headers, properties));
-        }
+        let sender = Sender::of(&policy, &headers, properties);
+        let label = policy.label.as_ref().and_then(|sources| {
+            let chosen = sources.choose(|source| Ok::<_, ()>(source.text(&headers, properties)));
+            let texts = chosen.ok()?.values.into_iter().map(|(_, text)| text);
+            Some(texts.collect::<Vec<_>>().join(&b' '))
+        });
+        let [route, service, label] = [
+            properties.text(&["xds", "route_name"]),
+            properties.cluster(),
+            label,
+        ]
+        .map(|text| Text::new(&text.unwrap_or_default()));
         let party = Party {
             stream,
             client: if observed {
@@ -72,7 +82,7 @@ impl Arrival {
             } else {
                 Client::Held
             },
-            caller: caller.as_ref().map(Caller::id).unwrap_or_default(),
+            caller: (sender.as_ref().map(|sender| sender.caller.id())).unwrap_or_default(),
             path: path(&shared.config, &policy, &headers, properties),
             policy,
             headers,
@@ -81,10 +91,11 @@ impl Arrival {
             party,
             Self {
                 key,
-                caller,
+                sender,
                 named: None,
-                route: Text::new(&route.unwrap_or_default()),
-                label: Text::new(&label.unwrap_or_default()),
+                route,
+                service,
+                label,
             },
         ))
     }
@@ -120,40 +131,61 @@ impl Arrival {
         }
     }
 
-    pub fn fingerprint(&self, step: &Step, id: &RecordId, body: &[u8]) -> Fingerprint {
+    pub fn identity(
+        &mut self,
+        step: &Step,
+        id: RecordId,
+        key: &Key,
+        body: &[u8],
+        first_sent: Option<Millis>,
+    ) -> Identity {
         let (policy, party) = (step.policy(), &*step.party);
         let (rule, ignored) = (policy.fingerprint, &policy.fingerprint_ignore);
-        let mut print = fingerprint::of(&party.headers, body, rule, ignored);
+        let (mut print, checksum) = fingerprint::of(&party.headers, body, key, rule, ignored);
         if party.path == Path::Unrouted {
             print = fingerprint::without_route(&print);
         }
         if party.is_call() {
             print = fingerprint::of_call(&print);
         }
-        match (policy.key_scope, &self.caller) {
-            (KeyScope::Global, Ok(caller)) => fingerprint::with_owner(print, caller, id),
-            _ => print,
+        let details = self.details(step, key, checksum);
+        let sender = self.sender.as_ref().ok();
+        if let (KeyScope::Global, Some(sender)) = (policy.key_scope, sender) {
+            print = fingerprint::with_owner(print, &sender.caller, &id);
+        }
+        let is_reserved = policy.reserves_random_keys() && key.is_random();
+        Identity {
+            id,
+            fingerprint: print,
+            first_sent,
+            details,
+            reservation: sender.filter(|_| is_reserved).map(|sender| {
+                let place = policy.scope().reservation_id(key, &party.headers);
+                Reservation::new(place, sender.holder(id, key))
+            }),
         }
     }
 
-    /// `None` where format 1 is written.
-    pub fn details(&mut self, step: &Step, key: &Key) -> Option<Details> {
-        if step.shared.config.record_format != Format::Two {
-            return None;
-        }
+    fn details(&mut self, step: &Step, key: &Key, body_checksum: u32) -> Details {
+        let (rule, headers) = (&step.policy().key_rule, &step.party.headers);
+        let credentials = self.sender.as_ref().ok();
+        let credentials = credentials.and_then(|sender| sender.credentials.as_ref());
         let mut details = Details {
             key: Some(KeyDigest::of(key)),
             route: std::mem::take(&mut self.route),
+            service: std::mem::take(&mut self.service),
             label: std::mem::take(&mut self.label),
-            ..step.describe_request()
+            credentials: credentials.map(|credentials| credentials.digest(key)),
+            body_checksum: Some(body_checksum),
+            had_lookup: step.policy().lookup.is_some(),
+            ..Details::of_request(headers, rule)
         };
-        let (rule, headers) = (&step.policy().key_rule, &step.party.headers);
         for text in [&mut details.label, &mut details.request_id] {
             if key.includes(text.as_bytes()) || rule.is_sent_as(headers, text.as_bytes()) {
                 *text = Text::default();
             }
         }
-        Some(details)
+        details
     }
 
     fn identify(
@@ -169,8 +201,8 @@ impl Arrival {
         })?;
         // Taking either caller as it is would let it share responses with others.
         let missing = |cause| Box::new(Problem::because(Code::CallerMissing, cause));
-        let caller = (self.caller.as_ref())
-            .map_err(|_| missing("The proxy could not read the caller's identity."))?;
+        let sender = (self.sender.as_ref()).map_err(|fault| missing(fault.cause()))?;
+        let caller = &sender.caller;
         if matches!(caller.presence, Presence::Partial | Presence::OnlyIssuer) {
             step.count(Counter::CallerPartial);
         }
@@ -181,11 +213,13 @@ impl Arrival {
             Presence::Partial => {}
             Presence::Anonymous => {
                 step.count(Counter::Anonymous);
-                step.warn(
-                    Warning::Anonymous,
-                    "keyed requests are anonymous, so whoever repeats one gets its response; set \
-                     `caller` to what identifies a user, or to [] if all are one caller",
-                );
+                if (sender.credentials.as_ref()).is_some_and(|credentials| credentials.is_empty) {
+                    step.warn(
+                        Warning::Anonymous,
+                        "keyed requests are anonymous, so whoever repeats one gets its response; \
+                         set `caller` to what identifies a user, or to [] if all are one caller",
+                    );
+                }
             }
         }
         let scope = step.policy().scope();

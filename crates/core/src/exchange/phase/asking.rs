@@ -10,7 +10,7 @@ use crate::model::{
     Callout, Conclusion, Headers, Millis, Question, RecordId, Reply, Request, Responder, RunId,
 };
 
-/// Who made a change, in a record's notes.
+/// Who made a change, in a record's history.
 pub const BY_LOOKUP: &str = "lookup";
 
 pub struct Asking {
@@ -33,7 +33,7 @@ impl Asked {
     pub fn of(question: &Question, conclusion: &Conclusion) -> Self {
         let (in_vain, wait) = match *conclusion {
             Conclusion::TooEarly(wait) => (Some(question.run), wait),
-            Conclusion::None => (Some(question.run), 0),
+            Conclusion::NotItsRun | Conclusion::None => (Some(question.run), 0),
             Conclusion::Completed(_) | Conclusion::NotRun => (None, 0),
         };
         Self { in_vain, wait }
@@ -43,12 +43,8 @@ impl Asked {
 impl Asking {
     /// Nothing of the retry goes with it. The host is the one that the run was sent to.
     pub fn send(step: &mut Step, id: &RecordId, question: Question, lookup: Arc<Lookup>) -> Self {
-        let host = question
-            .record
-            .details
-            .as_ref()
-            .map(|it| it.host.as_bytes());
-        let host = host.filter(|it| !it.is_empty()).unwrap_or(b"localhost");
+        let host = Some(question.record.details.host.as_bytes());
+        let host = host.filter(|host| !host.is_empty()).unwrap_or(b"localhost");
         let own = question.headers(id, &lookup.path);
         let fixed = [(&b":method"[..], &b"GET"[..]), (b":authority", host)];
         let mut headers: Headers = fixed.into_iter().chain(own.iter()).collect();
@@ -87,7 +83,18 @@ impl Asking {
                     Responder::Declared(outcome) => Some(outcome),
                     _ => None,
                 };
-                match (self.question).conclude(outcome, reply, self.lookup.not_run_after) {
+                let run = &self.question.record.details;
+                let knows_run = run.had_lookup && self.lookup.answers_for(&run.service);
+                let wait = self.lookup.not_run_after;
+                match self.question.conclude(outcome, reply, wait, knows_run) {
+                    Conclusion::NotItsRun if !run.had_lookup => {
+                        "its not-run is not believed of a run that was made with no lookup".into()
+                    }
+                    Conclusion::NotItsRun => format!(
+                        "its not-run is not believed of a run in cluster \"{}\"; if that is the \
+                         same service, list it in lookup.services",
+                        run.service.as_bytes().escape_ascii()
+                    ),
                     Conclusion::None => {
                         format!("it got {status}, with no completed or not-run from the service")
                     }

@@ -6,7 +6,7 @@ use crate::exchange::interface::Counter;
 use crate::exchange::permit::{Displaced, Permit};
 use crate::exchange::step::Step;
 use crate::exchange::transition::Transition;
-use crate::model::{Action, Millis, Note, Question, Record, RecordId, State};
+use crate::model::{Action, Event, Happened, Millis, Question, Record, RecordId, State};
 use crate::store::{Command, NEVER, Prior};
 
 pub struct Bid {
@@ -45,15 +45,18 @@ impl Bid {
         if let Some(earlier) = earlier {
             // A marker already has the next run's number.
             record.attempt = earlier.attempt.saturating_add(left.is_some().into());
-            if let Some(details) = earlier.details.as_ref().filter(|it| !it.notes.is_empty()) {
-                record.edit_details(|it| it.notes.clone_from(&details.notes));
-            }
+        }
+        let attempt = Event::new(Happened::Running, step.unix_time(), record.run());
+        let history = &mut record.details_mut().history;
+        if let Some(earlier) = earlier {
+            history.clone_from(&earlier.details.history);
+            history.note_lapse();
         }
         let after_lookup = matches!(before, Predecessor::NotRun(_));
         if after_lookup {
-            let note = Note::of_lookup(Action::Release, BY_LOOKUP, step.unix_time());
-            record.edit_details(|it| it.add_note(note));
+            history.add(Event::of_lookup(Action::Release, BY_LOOKUP, attempt.at));
         }
+        history.add(attempt);
         // What the service has said still holds if this run is withdrawn. But where reruns are
         // allowed, any run but the first may have replaced one that happened.
         let policy = step.policy();

@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use super::asking::{Asked, Asking, BY_LOOKUP};
 use super::bid::{Bid, Predecessor};
+use super::failure::refusal;
+use super::redirects::Redirects;
 use crate::config::OnConcurrent;
-use crate::exchange::interface::Counter;
-use crate::exchange::outputs::Warning;
+use crate::exchange::interface::{Counter, Report};
+use crate::exchange::reservation::Reservation;
 use crate::exchange::step::{Call, Client, Path, Step};
 use crate::exchange::transition::{Identity, Transition};
-use crate::exchange::verdict::{Finding, Verdict, judge};
+use crate::exchange::verdict::{Finding, Stored, Verdict, judge, key_reused};
+use crate::model::redirect::Redirected;
 use crate::model::{
-    Action, Callout, Code, Conclusion, Details, Headers, Millis, Note, Problem, Record, RecordId,
+    Action, Callout, Code, Conclusion, Event, Format, Headers, Millis, Problem, Record, RecordId,
     Reply, Response, RunId, Stamp, State, grpc,
 };
 use crate::store::{Command, Prior, StoreError};
@@ -32,6 +35,8 @@ pub struct Claim {
     /// The latest, once there has been one.
     pub call: Option<Call>,
     bid: Option<Bid>,
+    pub reservation: Option<Reservation>,
+    redirects: Redirects,
     /// The lookup that is out.
     pub asking: Option<Box<Asking>>,
     pub asked: Option<Asked>,
@@ -53,11 +58,9 @@ impl Claim {
             fingerprint,
             first_sent,
             mut details,
+            reservation,
         } = identity;
-        if let Some(details) = &mut details
-            && step.policy().sends_ids()
-            && step.client() != Client::Watched
-        {
+        if step.policy().sends_ids() && step.client() != Client::Watched {
             details.run = Some(RunId(step.shared.new_token().0));
         }
         let lookup = step.policy().lookup.as_ref();
@@ -74,6 +77,7 @@ impl Claim {
             since: step.shared.out.next_serial(),
             wait_until: step.now + longest,
             record: Record {
+                format: Format::WRITTEN,
                 stamp: Stamp { state, token },
                 fingerprint,
                 attempt: 1,
@@ -82,10 +86,12 @@ impl Claim {
                     + first_sent.map_or(0, |it| it.saturating_sub(step.unix_time())),
                 observed: step.client() == Client::Watched,
                 response: None,
-                details: details.map(Arc::new),
+                details: Arc::new(details),
             },
             call: None,
             bid: None,
+            reservation,
+            redirects: Redirects::default(),
             asking: None,
             asked: None,
             resolution: None,
@@ -104,7 +110,7 @@ impl Claim {
     }
 
     pub fn on_turn(&mut self, step: &mut Step) -> Transition {
-        match self.waited || self.has_expired(step) {
+        match self.waited || self.has_expired(step) || self.redirects.is_astray {
             true => self.call(step, Command::Read),
             false => self.bid(step, Predecessor::None),
         }
@@ -156,9 +162,11 @@ impl Claim {
     pub fn on_overheard(&mut self, step: &mut Step, finding: &Finding) -> Transition {
         match finding {
             Finding::Record(found, expires_in) => match self.judge(step, found, *expires_in) {
-                Verdict::NeedsExpiry | Verdict::Free | Verdict::Ask(_) | Verdict::Rerun(_) => {
-                    Transition::Stay
-                }
+                Verdict::NeedsExpiry
+                | Verdict::Free
+                | Verdict::Follow(_)
+                | Verdict::Ask(_)
+                | Verdict::Rerun(_) => Transition::Stay,
                 verdict => self.act(step, verdict, found),
             },
             Finding::Written | Finding::Absent => Transition::Stay,
@@ -181,7 +189,7 @@ impl Claim {
             Conclusion::Completed(response) => {
                 let prior = Prior::new(&question.record.stamp_bytes(), question.left);
                 let (token, limit) = (step.shared.new_token(), step.policy().max_response_size);
-                let note = Note::of_lookup(Action::Resolve, BY_LOOKUP, step.unix_time());
+                let note = Event::of_lookup(Action::Resolve, BY_LOOKUP, step.unix_time());
                 let change = question.completed(token, response, limit).noted(note);
                 let kept = change.record.response.as_ref().map_or(0, Response::size);
                 if self.body.capacity() + 2 * kept > step.room {
@@ -195,17 +203,15 @@ impl Claim {
             }
             Conclusion::NotRun => self.bid(step, Predecessor::NotRun(&question)),
             // Its owner, or another proxy, may have settled it meanwhile.
-            Conclusion::TooEarly(_) | Conclusion::None => self.call(step, Command::Read),
+            Conclusion::TooEarly(_) | Conclusion::NotItsRun | Conclusion::None => {
+                self.call(step, Command::Read)
+            }
         }
     }
 
     /// What the store holds if its call is answered with `Written`.
     pub fn written(&self) -> &Record {
         self.resolution.as_deref().unwrap_or(&self.record)
-    }
-
-    pub fn ids(&self) -> Option<(RecordId, RunId)> {
-        Some((self.id, self.record.run()?))
     }
 
     /// The memory that it holds. A resolution is held twice: to be replayed, and sealed.
@@ -225,18 +231,20 @@ impl Claim {
         let lapsed = found.stamp.state == State::Running
             && expires_in.is_some_and(|left| !found.lease_is_alive(left));
         if lapsed && step.shared.is_new_lapse(found.stamp.token) {
-            // A retry has the run's method and path, but not its request id.
-            let retry = Details {
-                request_id: Default::default(),
-                ..step.describe_request()
-            };
-            let run = found.details.as_deref().unwrap_or(&retry);
-            step.log_unknown(&self.id, run, "its owner stopped renewing the lease");
+            let cause = "its owner stopped renewing the lease";
+            step.log_unknown(&self.id, &found.details, cause);
             step.count(Counter::LeaseLapsed);
         }
         let may_ask = step.policy().lookup.is_some() && step.client() == Client::Held;
         let may_ask = may_ask && found.run() != self.asked.and_then(|it| it.in_vain);
-        let verdict = judge(found, expires_in, &self.record, step.policy(), may_ask);
+        let verdict = judge(
+            found,
+            expires_in,
+            &self.record,
+            &step.party.headers,
+            step.policy(),
+            may_ask,
+        );
         match (verdict, self.asked) {
             // Nothing may run over an outcome that the service could settle. The next retry asks.
             (Verdict::Ask(_), Some(_)) => Verdict::Refuse(Problem::unknown_for_now(0)),
@@ -249,15 +257,18 @@ impl Claim {
 
     fn act(&mut self, step: &mut Step, verdict: Verdict, found: &Record) -> Transition {
         match verdict {
-            Verdict::Replay(response) if step.party.is_call() && !found.observed => {
-                let summary = Some(response.summary());
-                let unusable = || self.refuse(Problem::not_kept(summary));
-                grpc::as_reply(response).map_or_else(unusable, Transition::Replay)
+            Verdict::Replay(stored) if step.party.is_call() && !found.observed => {
+                let summary = Some(stored.response.summary());
+                match grpc::as_reply(stored.response) {
+                    Some(response) => Transition::Replay(Stored { response, ..stored }),
+                    None => self.refuse(Problem::not_kept(summary)),
+                }
             }
-            Verdict::Replay(response) => Transition::Replay(Response {
-                trailers: Headers::default(),
-                ..response
-            }),
+            Verdict::Replay(mut stored) => {
+                stored.response.trailers = Headers::default();
+                Transition::Replay(stored)
+            }
+            Verdict::Follow(hop) => self.follow(step, found, hop),
             // The record is some other listener's. This one would have answered 404.
             Verdict::Refuse(it)
                 if it.code == Code::KeyReused && step.party.path == Path::Unrouted =>
@@ -281,6 +292,21 @@ impl Claim {
         }
     }
 
+    /// Goes on to the record of the request that follows a redirect.
+    fn follow(&mut self, step: &mut Step, found: &Record, hop: Redirected) -> Transition {
+        let reservation = self.reservation.as_mut();
+        let next = (self.redirects).pass(step, (self.id, found), hop, &self.record, reservation);
+        let Some(next) = next else {
+            return self.refuse(key_reused(step.policy()));
+        };
+        (self.id, self.since, self.calls) = (next, step.shared.out.next_serial(), 0);
+        if hop == Redirected::Here {
+            let report = Report::Record(step.party.stream, next);
+            step.shared.out.reports.push_back(report);
+        }
+        Transition::Wait
+    }
+
     fn has_expired(&self, step: &Step) -> bool {
         self.expires_at.is_some_and(|at| at <= step.unix_time())
     }
@@ -295,6 +321,9 @@ impl Claim {
     }
 
     fn bid(&mut self, step: &mut Step, predecessor: Predecessor) -> Transition {
+        if self.redirects.is_astray {
+            return self.refuse(key_reused(step.policy()));
+        }
         if self.has_expired(step) {
             return self.refuse(Code::RequestExpired);
         }
@@ -303,6 +332,12 @@ impl Claim {
             return self.give_up(step, &Finding::Failed(StoreError::NotApplied));
         }
         let bid = Bid::new(step, self.id, self.record.clone(), &predecessor);
+        if let Some(reservation) = &mut self.reservation {
+            reservation.paired = None;
+            if bid.prior.is_none() && step.client() != Client::Gone {
+                reservation.send_with_claim(step, &bid.permit);
+            }
+        }
         let command = bid.command();
         self.bid = Some(bid);
         self.call(step, command)
@@ -313,6 +348,9 @@ impl Claim {
         let Some(mut bid) = bid else {
             return self.send(step, Command::Read);
         };
+        if let Some(reservation) = &mut self.reservation {
+            reservation.paired = None;
+        }
         let command = bid.repeat(step);
         self.bid = Some(bid);
         self.send(step, command)
@@ -331,9 +369,7 @@ impl Claim {
     }
 
     fn send(&mut self, step: &mut Step, command: Command) -> Transition {
-        // A claim that is heard of late must still have most of its lease.
-        let longest = (step.policy().lease / 3).max(step.shared.config.store_timeout);
-        self.call = Some(step.call_within(step.patience().min(longest), self.id, command));
+        self.call = Some(step.call_to_claim(self.id, command));
         Transition::Called
     }
 
@@ -354,29 +390,19 @@ impl Claim {
 
     /// The store could not say whether the request may run.
     fn give_up(&self, step: &mut Step, finding: &Finding) -> Transition {
-        match finding {
-            Finding::Unreadable(cause) => {
-                let line = format_args!("record {} is unreadable: {}", self.id, cause.cause());
-                step.warn(Warning::Unreadable, line);
-                self.refuse(Code::RecordUnreadable)
-            }
-            Finding::Full => {
-                Transition::refuse(step.overloaded(
-                    "the memory store is full; raise store.memory.max_size or lower ttl",
-                ))
-            }
-            Finding::Starved => Transition::refuse(
-                step.overloaded("the worker is too busy to read the store's replies"),
-            ),
-            _ if step.policy().fail_open
-                && !self.contested
-                && !self.has_expired(step)
-                && !step.shared.keys_in_use.contains_key(&self.id)
-                && step.client() != Client::Gone =>
-            {
-                Transition::FailOpen
-            }
-            _ => self.refuse(Code::StoreUnavailable),
+        let may_run = matches!(finding, Finding::Failed(_))
+            && step.policy().fail_open
+            && !self.contested
+            && !self.redirects.is_astray
+            && !self.has_expired(step)
+            && !step.shared.keys_in_use.contains_key(&self.id)
+            && step.client() != Client::Gone;
+        if may_run {
+            return Transition::FailOpen;
+        }
+        match refusal(step, &self.id, finding) {
+            problem if problem.code == Code::Overloaded => Transition::refuse(problem),
+            problem => self.refuse(problem),
         }
     }
 }

@@ -4,7 +4,7 @@
 use super::arrival::Arrival;
 use crate::exchange::interface::Report;
 use crate::exchange::step::Step;
-use crate::exchange::transition::{Identity, Transition};
+use crate::exchange::transition::Transition;
 use crate::model::{Code, Millis, Problem, first_sent};
 
 /// Long enough for a burst to be served. A refusal any sooner would bring an eager client back
@@ -45,11 +45,7 @@ impl Queued {
             Ok(date) => date.flatten(),
             Err(cause) => return Transition::refuse(Problem::because(Code::KeyInvalid, cause)),
         };
-        Transition::Identified(Box::new(Identity {
-            id,
-            fingerprint: self.arrival.fingerprint(step, &id, &self.body),
-            first_sent,
-            details: self.arrival.details(step, &key),
-        }))
+        let identity = (self.arrival).identity(step, id, &key, &self.body, first_sent);
+        Transition::Identified(Box::new(identity))
     }
 }

@@ -4,6 +4,7 @@ use crate::exchange::interface::Counter;
 use crate::exchange::room::Body;
 use crate::exchange::step::{Client, Step};
 use crate::exchange::transition::Transition;
+use crate::exchange::verdict::Stored;
 use crate::model::coding::Coding;
 use crate::model::{Headers, Millis, Response};
 
@@ -13,12 +14,14 @@ pub struct Replay {
     pub deadline: Millis,
     pub body: Body,
     response: Response,
+    lacks_route_headers: bool,
     /// Decoded only as it goes out, so that waiters share the stored body.
     unwanted: Option<Coding>,
 }
 
 impl Replay {
-    pub fn new(step: &Step, response: Response) -> Self {
+    pub fn new(step: &Step, stored: Stored) -> Self {
+        let response = stored.response;
         let is_held = step.client() == Client::Held;
         let unwanted = Coding::unwanted(&response, &step.party.headers).filter(|_| is_held);
         let mut body = Body::of(&response);
@@ -29,6 +32,7 @@ impl Replay {
             deadline: step.now + MAX_WAIT,
             body,
             response,
+            lacks_route_headers: stored.lacks_route_headers,
             unwanted,
         }
     }
@@ -50,7 +54,11 @@ impl Replay {
         let marks = mark.map(|name| (name.as_bytes(), &b"true"[..]));
         response.headers = Headers::from_lines(kept.chain(echoed).chain(marks));
         step.conclude(Counter::Replayed);
-        step.reply(response);
+        // Envoy would turn its own reply to a gRPC request into an error.
+        match self.lacks_route_headers && !step.party.headers.is_grpc() {
+            true => step.reply_locally(response),
+            false => step.reply(response),
+        }
         Transition::Finish
     }
 }

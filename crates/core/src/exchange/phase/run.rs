@@ -1,17 +1,16 @@
 //! A request on its way to the service, and the lease that it holds meanwhile.
 
-use std::sync::Arc;
-
-use crate::exchange::capture::Ending;
-use crate::exchange::interface::{CallTicket, Command, Counter, HeaderEdits, Purpose, Tally};
+use super::resend::{Resend, Sent, forward};
+use crate::exchange::ending::Ending;
+use crate::exchange::interface::{Command, Counter, HeaderEdits, Tally};
 use crate::exchange::outputs::Warning;
 use crate::exchange::permit::Permit;
 use crate::exchange::step::{Client, Path, Step};
 use crate::exchange::transition::Transition;
 use crate::model::grpc::{Messages, UNARY_PAUSE};
 use crate::model::{
-    ATTEMPT_HEADER, Callout, Code, ID_HEADERS, Millis, Problem, RECORD_HEADER, RUN_HEADER,
-    RecordId, Reply, Request, Responder, RunId, STRIPPED_REQUEST_HEADERS,
+    ATTEMPT_HEADER, Cause, Code, ID_HEADERS, Millis, Problem, RECORD_HEADER, RUN_HEADER, RecordId,
+    Reply, RunId, STRIPPED_REQUEST_HEADERS,
 };
 use crate::store::{Answer, StoreResult, Ticket};
 
@@ -20,8 +19,9 @@ pub struct Run {
     pub permit: Option<Box<Permit>>,
     /// Of its callout, if it has one. Every renewal's is higher.
     pub serial: u64,
-    /// Envoy keeps a detached request's body until the callout ends.
+    /// Envoy keeps a detached request's body until the callout ends, and so does a resend.
     pub size: usize,
+    resend: Option<Box<Resend>>,
     overdue_at: Option<Millis>,
     /// `None` unless the host guards it.
     pub guarded_until: Option<Millis>,
@@ -87,11 +87,12 @@ impl Run {
             permit,
             serial,
             size: 0,
+            resend: None,
             overdue_at: None,
             guarded_until: None,
             unary_until: None,
         };
-        match &step.party.path {
+        match step.party.path.clone() {
             _ if step.client() == Client::Watched => {}
             Path::Inline | Path::Unrouted => step.command(Command::Resume(stream, edits)),
             Path::Guarded => {
@@ -100,18 +101,14 @@ impl Run {
                 step.command(Command::Resume(stream, edits));
             }
             Path::Detached(to) => {
-                let mut headers = headers.clone();
-                edits.remove.iter().for_each(|name| headers.remove(name));
-                (edits.add.iter()).for_each(|(name, value)| headers.push(name, value));
                 run.size = body.capacity();
-                run.overdue_at = Some(step.now + to.timeout + Callout::GRACE);
-                let callout = Callout {
-                    cluster: Arc::clone(&to.cluster),
-                    request: Request { headers, body },
-                    timeout: to.timeout,
-                };
-                let purpose = Purpose::Forward(stream);
-                step.command(Command::Call(CallTicket { purpose, serial }, callout));
+                let has_room = run.size + body.len() <= step.room;
+                let copy = (step.policy().send_once && has_room).then(|| body.clone());
+                run.note_sent(forward(step, &to, &edits, body));
+                if let Some(copy) = copy {
+                    run.size += copy.len();
+                    run.resend = Some(Resend::new(step, to, edits, copy).into());
+                }
             }
         }
         run
@@ -132,18 +129,30 @@ impl Run {
             self.overdue_at,
             self.guarded_until,
             self.unary_until,
+            self.resend.as_ref().and_then(|resend| resend.due),
         ]
         .into_iter()
         .flatten()
         .min()
     }
 
-    pub fn on_reply(&self, step: &mut Step, reply: Reply) -> Transition {
+    pub fn on_reply(&mut self, step: &mut Step, reply: Reply) -> Transition {
         if let (Reply::NotSent(cause), Path::Detached(to)) = (&reply, step.party.path.clone()) {
             let line = format_args!("cannot forward to cluster {:?}: {cause}", to.cluster);
             step.warn(Warning::CannotForward, line);
         }
-        Transition::Ended(Ending::of_callout(reply))
+        let ending = Ending::of_callout(reply);
+        let is_wanted = ending.wants_resend && step.client() == Client::Held;
+        if is_wanted && (self.resend.as_mut()).is_some_and(|resend| resend.schedule(step)) {
+            // No reply is awaited until it has been sent again.
+            (self.serial, self.overdue_at) = (step.shared.out.next_serial(), None);
+            return self.on_clock(step);
+        }
+        Transition::Ended(ending)
+    }
+
+    fn note_sent(&mut self, sent: Sent) {
+        (self.serial, self.overdue_at) = (sent.serial, Some(sent.overdue_at));
     }
 
     /// A stream may never end, so its client is not left waiting behind the guard.
@@ -160,12 +169,20 @@ impl Run {
         step.conclude(Counter::Refused(Code::CallNotUnary));
         step.command(Command::Abort(step.party.stream, error));
         step.party.client = Client::Gone;
-        Transition::Ended(Ending::without_response(Responder::ProxyMaybeSent))
+        Transition::Ended(Ending::unanswered(Cause::Reset))
     }
 
     pub fn on_clock(&mut self, step: &mut Step) -> Transition {
         if self.overdue_at.is_some_and(|at| at <= step.now) {
-            return Transition::Ended(Ending::without_response(Responder::ProxyMaybeSent));
+            return Transition::Ended(Ending::unanswered(Cause::Timeout));
+        }
+        if let Some(resend) = &mut self.resend
+            && resend.due.is_some_and(|at| at <= step.now)
+        {
+            match resend.send(step) {
+                Some(sent) => self.note_sent(sent),
+                None => return Transition::Ended(Ending::unsent()),
+            }
         }
         if self.guarded_until.take_if(|at| *at <= step.now).is_some() {
             step.command(Command::ResumeResponse(step.party.stream));
@@ -173,9 +190,7 @@ impl Run {
         if let Some(permit) = &mut self.permit
             && permit.next_renewal.is_some_and(|at| at <= step.now)
         {
-            // Nothing waits on this call: if it fails, the next one comes well within the lease.
-            step.call(permit.id, permit.renewal());
-            permit.schedule_renewal(step);
+            permit.renew(step);
         }
         Transition::Stay
     }

@@ -2,13 +2,13 @@
 //! response only after it, so that a prompt retry sees it.
 
 use crate::exchange::backlog::{Fallback, LastWrite};
-use crate::exchange::capture::{Ending, state_after};
+use crate::exchange::ending::{Ending, state_after};
 use crate::exchange::interface::{Command, Counter};
 use crate::exchange::outputs::Warning;
 use crate::exchange::permit::Permit;
 use crate::exchange::step::{Call, Client, Path, Step};
 use crate::exchange::transition::Transition;
-use crate::model::{Code, Problem, RecordId, Responder, Response, State};
+use crate::model::{Cause, Code, Problem, RecordId, Responder, Response, State};
 use crate::store::{Answer, StoreResult};
 
 /// A store that refuses a response no larger than this has some other reason than its size.
@@ -29,6 +29,7 @@ pub struct Settlement {
     pub write: Option<(Call, LastWrite)>,
     state: State,
     responder: Responder,
+    cause: Cause,
     /// Whole until a completed record is sealed; otherwise a summary.
     kept: Option<Response>,
     /// The memory that the sealed response takes.
@@ -40,19 +41,24 @@ enum Withheld {
     Nothing,
     EndOfStream,
     Reply(Option<Response>),
+    Refusal(Box<Problem>),
 }
 
 impl Settlement {
-    pub fn after_run(step: &mut Step, permit: Box<Permit>, ending: Ending) -> Self {
+    pub fn after_run(step: &mut Step, mut permit: Box<Permit>, ending: Ending) -> Self {
         let Ending {
             responder,
             response,
             whole,
+            cause,
+            ..
         } = ending;
+        if let Some(service) = ending.service {
+            permit.record.details_mut().service = service;
+        }
         let (client, is_detached) = (step.client(), matches!(step.party.path, Path::Detached(_)));
         let size = response.as_ref().map_or(0, Response::size);
         let length = response.as_ref().map_or(0, |it| it.body.len());
-        let status = response.as_ref().map_or(0, |it| it.status);
         // A detached response is held twice: for the client, and sealed for the store.
         let withheld = if is_detached && client == Client::Held {
             size
@@ -61,7 +67,7 @@ impl Settlement {
         };
         let kept_size = if client == Client::Watched { 0 } else { size };
         let fits = length <= step.policy().max_response_size && withheld + kept_size <= step.room;
-        let state = match state_after(step.policy(), responder, status) {
+        let state = match state_after(step.policy(), responder, response.as_ref()) {
             State::Completed if !(whole && fits) => State::NotKept,
             state => state,
         };
@@ -74,6 +80,7 @@ impl Settlement {
             write: None,
             state,
             responder,
+            cause,
             kept,
             kept_size: if is_whole { kept_size } else { 0 },
             answer: Withheld::Nothing,
@@ -90,16 +97,36 @@ impl Settlement {
         settlement
     }
 
+    /// Gives back a record whose request was never sent.
+    pub fn before_refusal(permit: Box<Permit>, problem: Box<Problem>) -> Self {
+        Self {
+            permit,
+            write: None,
+            state: State::Released,
+            responder: Responder::ProxyNothingSent,
+            cause: Cause::Reset,
+            kept: None,
+            kept_size: 0,
+            answer: Withheld::Refusal(problem),
+        }
+    }
+
     /// An unmarked answer is the service's only if the origin marks Envoy's. That matters if the
-    /// answer frees the key, or is an error that would be replayed.
+    /// answer frees the key, is an error that would be replayed, or is a 500 after which a lookup's
+    /// not-run would be believed at once.
     pub fn on_start(&mut self, step: &mut Step) -> Transition {
-        let is_error = self.kept.as_ref().is_some_and(|it| it.status >= 500);
+        let status = self.kept.as_ref().map_or(0, |kept| kept.status);
+        let matters = match self.state {
+            State::Released => true,
+            State::Unknown => status == 500,
+            _ => status >= 500,
+        };
         if matches!(step.party.path, Path::Detached(_))
             && matches!(
                 self.responder,
                 Responder::Service | Responder::Declared(_) | Responder::RedirectTarget
             )
-            && (self.state == State::Released || (is_error && self.state != State::Unknown))
+            && matters
         {
             return Transition::Unverified;
         }
@@ -118,7 +145,7 @@ impl Settlement {
             step.warn(Warning::UnmarkedOrigin, line);
         }
         if marks != Marks::Reliable {
-            self.responder = Responder::ProxyMaybeSent;
+            (self.responder, self.cause) = (Responder::ProxyMaybeSent, Cause::Reset);
             self.demote(State::Unknown);
         }
         self.write(step)
@@ -139,7 +166,8 @@ impl Settlement {
                 .is_some_and(|it| it.value.len() > SMALL_RECORD)
                 && self.state == State::Completed
             {
-                let not_kept = self.permit.end(step, State::NotKept, self.kept.take());
+                let not_kept =
+                    (self.permit).end(step, State::NotKept, self.kept.take(), self.cause);
                 write.fallback = Some(Fallback::new(self.permit.renewal(), not_kept.command));
             }
             write.charge.1 = self.kept_size;
@@ -160,6 +188,7 @@ impl Settlement {
                 step.note(outcome);
                 answer_detached(step, response, self.responder, Some(self.permit.id));
             }
+            Withheld::Refusal(problem) => return Transition::Refuse(problem),
             _ => {}
         }
         Transition::Finish
@@ -180,21 +209,20 @@ impl Settlement {
         let summary = self.kept.as_ref().map(Response::summary);
         let kept = std::mem::replace(&mut self.kept, summary);
         let mut write = match self.state {
-            State::Released => self.permit.release(step, None),
-            state => self.permit.end(step, state, kept),
+            State::Released => (self.permit).release(step, None, kept.map(|kept| kept.status)),
+            state => self.permit.end(step, state, kept, self.cause),
         };
         match self.outcome() {
             // Counted at once, so that its alert fires while the store is down.
             Counter::MarkedUnknown => {
-                let run = self.permit.record.details.clone();
-                let run = run.unwrap_or_else(|| step.describe_request().into());
                 step.log_unknown(
                     &self.permit.id,
-                    &run,
+                    &self.permit.record.details,
                     &self.unknown_cause(step.party.is_call()),
                 );
                 step.count(Counter::MarkedUnknown);
             }
+            _ if matches!(self.answer, Withheld::Refusal(_)) => {}
             outcome => write.counter = Some(outcome),
         }
         self.write = Some((step.call(write.id, write.command.clone()), write));
@@ -211,7 +239,7 @@ impl Settlement {
             State::Completed => Counter::Stored,
             State::NotKept | State::Erased => Counter::MarkedNotKept,
             State::Released => Counter::Released,
-            State::Unknown | State::Running => Counter::MarkedUnknown,
+            State::Unknown | State::Running | State::Reserved => Counter::MarkedUnknown,
         }
     }
 

@@ -87,6 +87,11 @@ impl Budget {
         self.limit.saturating_sub(self.used())
     }
 
+    /// What may go to things that a request can do without: only the budget's first half.
+    pub fn spare(&self) -> usize {
+        (self.limit / 2).saturating_sub(self.used())
+    }
+
     /// What a request costs besides its headers and bodies.
     pub fn overhead(&self) -> usize {
         (self.limit / MAX_REQUESTS).max(MIN_OVERHEAD)

@@ -39,6 +39,11 @@ impl KeyQueues {
         before: Option<Place>,
         after: Option<Place>,
     ) {
+        // It has followed a redirect to another record.
+        if before.zip(after).is_some_and(|(old, new)| old.id != new.id) {
+            self.update(now, stream, before, None);
+            return self.update(now, stream, None, after);
+        }
         let Some(Place { id, .. }) = before.or(after).filter(|_| before != after) else {
             return;
         };

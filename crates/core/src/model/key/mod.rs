@@ -156,11 +156,32 @@ impl Key {
         }
     }
 
+    /// Whether it holds a UUID of version 4 or 7, which no two callers pick by chance.
+    pub fn is_random(&self) -> bool {
+        self.parts.iter().any(Self::is_random) || holds_random_uuid(&self.bytes)
+    }
+
     fn is_uuid(&self) -> bool {
         let groups = self.bytes.split(|byte| *byte == b'-');
         groups.clone().map(<[u8]>::len).eq([8, 4, 4, 4, 12])
             && groups.flatten().all(u8::is_ascii_hexdigit)
     }
+}
+
+/// With its hyphens, anywhere; or without them, as a run of exactly 32 hex digits.
+fn holds_random_uuid(text: &[u8]) -> bool {
+    let fits = |shape: &[u8], text: &[u8]| {
+        shape.len() == text.len()
+            && shape.iter().zip(text).all(|(place, byte)| match place {
+                b'-' => *byte == b'-',
+                b'V' => b"47".contains(byte),
+                b'R' => b"89abAB".contains(byte),
+                _ => byte.is_ascii_hexdigit(),
+            })
+    };
+    let mut runs = text.split(|byte| !byte.is_ascii_hexdigit());
+    (text.windows(36)).any(|window| fits(b"xxxxxxxx-xxxx-Vxxx-Rxxx-xxxxxxxxxxxx", window))
+        || runs.any(|run| fits(b"xxxxxxxxxxxxVxxxRxxxxxxxxxxxxxxx", run))
 }
 
 fn values_at<'a>(
@@ -223,6 +244,28 @@ mod tests {
         assert_eq!(header(&["é"]), Err(KeyError::NotPrintable));
         assert_eq!(header(&["\"open"]), Err(KeyError::BadQuoting));
         assert_eq!(header(&["a", "A"]), Err(KeyError::Conflicting));
+    }
+
+    #[test]
+    fn a_key_is_random_if_it_holds_a_uuid_of_version_4_or_7() {
+        let is_random = |text: &str| Key::new(text.as_bytes()).unwrap().is_random();
+        for text in [
+            "8e03978e-40d5-43e8-bc93-6894a57f9324",
+            "stripe-node-retry-8E03978E-40D5-73E8-8C93-6894A57F9324",
+            "pay_8e03978e40d543e8bc936894a57f9324",
+        ] {
+            assert!(is_random(text), "{text}");
+            let parts = [text, "1"].map(|part| Key::new(part.as_bytes()).unwrap());
+            assert!(Key::of_parts(parts.into()).is_random(), "{text}");
+        }
+        for text in [
+            "order-17",
+            "8e03978e-40d5-53e8-bc93-6894a57f9324",
+            "8e03978e-40d5-43e8-cc93-6894a57f9324",
+            "8e03978e40d543e8bc936894a57f93240",
+        ] {
+            assert!(!is_random(text), "{text}");
+        }
     }
 
     fn body(text: impl AsRef<[u8]>) -> Result<Option<Key>, KeyError> {

@@ -1,10 +1,10 @@
 //! Where a policy finds its key, and how several values become one key.
 
 use super::{Key, KeyError, form, values_at};
-use crate::model::Headers;
 use crate::model::digest::FieldHasher;
 use crate::model::json::{self, Pointer};
 use crate::model::target::Target;
+use crate::model::{Headers, Sources};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum KeySource {
@@ -24,8 +24,7 @@ pub enum KeyFormat {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct KeyRule {
-    /// Sorted, so that reordering the list does not orphan live records.
-    pub sources: Vec<KeySource>,
+    pub sources: Sources<KeySource>,
     pub format: KeyFormat,
 }
 
@@ -43,7 +42,7 @@ impl KeyRule {
     }
 
     pub fn is_only_in_headers(&self) -> bool {
-        self.headers().count() == self.sources.len()
+        self.headers().count() == self.sources.iter().count()
     }
 
     /// Whether the key changes with this member of the body.
@@ -65,14 +64,16 @@ impl KeyRule {
             Some(key) if self.format == KeyFormat::Uuid && !key.is_uuid() => Err(KeyError::NotUuid),
             key => Ok(key),
         };
-        if let [only] = &self.sources[..] {
+        if let Some(only) = self.sources.only() {
             return read(only);
         }
-        let parts = self.sources.iter().filter_map(|it| read(it).transpose());
-        match parts.collect::<Result<Vec<_>, _>>()? {
-            parts if parts.is_empty() => Ok(None),
-            parts if parts.len() < self.sources.len() => Err(KeyError::Partial),
-            parts => Ok(Some(Key::of_parts(parts))),
+        let chosen = self.sources.choose(read)?;
+        let mut parts: Vec<_> = chosen.values.into_iter().map(|(_, part)| part).collect();
+        match parts.len() {
+            _ if chosen.is_blank => Ok(None),
+            _ if !chosen.is_whole => Err(KeyError::Partial),
+            1 => Ok(parts.pop()),
+            _ => Ok(Some(Key::of_parts(parts))),
         }
     }
 
@@ -84,13 +85,18 @@ impl KeyRule {
             KeySource::Form(name) => format!("the form field {name}"),
             KeySource::Json(_) | KeySource::JsonScalar(_) => "the JSON body".into(),
         };
-        match &self.sources[..] {
-            [KeySource::Header(name)] => format!("The {name} header is required."),
-            [KeySource::Json(_) | KeySource::JsonScalar(_)] => "The body has no key.".into(),
-            sources => {
-                let mut places: Vec<_> = sources.iter().map(place).collect();
+        match self.sources.only() {
+            Some(KeySource::Header(name)) => format!("The {name} header is required."),
+            Some(KeySource::Json(_) | KeySource::JsonScalar(_)) => "The body has no key.".into(),
+            _ => {
+                let mut places: Vec<_> = self.sources.iter().map(place).collect();
                 places.dedup();
-                format!("The key is read from {}.", places.join(" and "))
+                let joint = if self.sources.has_alternatives() {
+                    " or "
+                } else {
+                    " and "
+                };
+                format!("The key is read from {}.", places.join(joint))
             }
         }
     }
@@ -137,7 +143,7 @@ mod tests {
 
     fn find(sources: &[KeySource], path: &str, body: &str) -> Result<Option<Key>, KeyError> {
         let rule = KeyRule {
-            sources: sources.into(),
+            sources: Sources::all_of(sources.to_vec()),
             format: KeyFormat::Any,
         };
         rule.find(&Headers::from_iter([(":path", path)]), body.as_bytes())
@@ -172,11 +178,31 @@ mod tests {
 
     #[test]
     fn each_uuid_among_the_parts_has_one_caseless_form() {
-        let body = r#"{"a":"8e03978e-40d5-43e8-bc93-6894a57f9324","b":"8E03978E-40D5-43E8-BC93-6894A57F9324"}"#;
+        let body = r#"{"a":"8e03978e-40d5-43e8-bc93-6894a57f9324","b":"8E03978E-40D5-43E8-BC93-6894A57F9324","c":"8e03978e-40d5-43e8-bc93-6894a57f9324"}"#;
         let key = |pointers: &[&str]| json(pointers, body).unwrap().unwrap();
-        assert_ne!(key(&["/a", "/b"]), key(&["/a", "/a"]));
-        assert_eq!(key(&["/a", "/b"]).caseless(), key(&["/a", "/a"]));
+        assert_ne!(key(&["/a", "/b"]), key(&["/a", "/c"]));
+        assert_eq!(key(&["/a", "/b"]).caseless(), key(&["/a", "/c"]));
         assert_eq!(key(&["/b"]).caseless(), key(&["/a"]));
+    }
+
+    #[test]
+    fn the_key_of_a_first_is_that_of_the_chosen_sources_alone() {
+        let (header, pair) = (
+            Query("k".into()),
+            ["/s", "/i"].map(|name| Json(name.parse().unwrap())),
+        );
+        let rule = KeyRule {
+            sources: Sources::new(vec![vec![vec![header.clone()], pair.to_vec()]]),
+            format: KeyFormat::Any,
+        };
+        let first =
+            |path, body: &str| rule.find(&Headers::from_iter([(":path", path)]), body.as_bytes());
+        let body = r#"{"s":1,"i":2}"#;
+        assert_eq!(first("/?k=a", body), find(&[header], "/?k=a", body));
+        assert_eq!(first("/", body), find(&pair, "/", body));
+        assert_eq!(first("/?k=", body), Err(KeyError::Empty));
+        assert_eq!(first("/", r#"{"s":1}"#), Err(KeyError::Partial));
+        assert_eq!(first("/", "{}"), Ok(None));
     }
 
     #[test]

@@ -149,7 +149,7 @@ impl World {
         match command {
             Command::Call(ticket, callout) => self.call(proxy, ticket, callout),
             Command::Reply(to, response)
-            | Command::Refuse(to, response)
+            | Command::LocalReply(to, response)
             | Command::Abort(to, response) => {
                 let stream = self.stream(client(to));
                 (stream.from_service, stream.has_ended) = (Some(response), true);

@@ -99,7 +99,7 @@ impl World {
         let read = || Some((head.clone(), Responder::Service));
         let flow = match self.run(client).way_back {
             WayBack::PastFilter => Flow::Pass,
-            _ => (self.worker(client)).on_response_head(now, client.stream, end, read, |_| {}),
+            _ => (self.worker(client)).on_response_head(now, client.stream, end, read, |_, _| {}),
         };
         self.stream(client).from_service = Some(head);
         self.pass_on(client, flow, end);

@@ -1,7 +1,9 @@
-//! A header's name inside a record.
+//! Header lines inside a record.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
+
+use crate::model::Headers;
 
 /// Part of the record format: nothing may be added, removed or moved.
 const COMMON: [&str; 24] = [
@@ -39,15 +41,27 @@ pub enum StoredName<'a> {
 }
 
 impl<'a> StoredName<'a> {
-    pub fn of(name: &'a [u8]) -> Self {
+    fn of(name: &'a [u8]) -> Self {
         let index = COMMON.iter().position(|known| known.as_bytes() == name);
         index.map_or(Self::Spelled(Bytes::new(name)), Self::Common)
     }
 
-    pub fn text(&self) -> Option<&'a [u8]> {
+    fn text(&self) -> Option<&'a [u8]> {
         match *self {
             Self::Spelled(name) => Some(name),
             Self::Common(index) => COMMON.get(index).map(|name| name.as_bytes()),
         }
     }
+}
+
+pub type StoredLines<'a> = Vec<(StoredName<'a>, &'a Bytes)>;
+
+pub fn store_lines<'a>(lines: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> StoredLines<'a> {
+    let store = |(name, value)| (StoredName::of(name), Bytes::new(value));
+    lines.map(store).collect()
+}
+
+pub fn read_lines(lines: StoredLines) -> Option<Headers> {
+    let texts = (lines.iter()).map(|(name, value)| Some((name.text()?, &value[..])));
+    (texts.clone().all(|line| line.is_some())).then(|| Headers::from_lines(texts.flatten()))
 }

@@ -1,0 +1,84 @@
+//! `{"first": [A, B, ...]}`, as an entry of `caller` or `key`, or as a `label`.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::model::{Alternative, Sources};
+
+/// An entry as it is written: a source, or a `first`.
+pub trait Entry: Sized {
+    type Source: Ord;
+
+    fn is_first(&self) -> bool;
+
+    fn alternatives(self) -> Vec<Alternative<Self::Source>>;
+}
+
+pub fn sources<E: Entry>(entries: impl IntoIterator<Item = E>) -> Sources<E::Source> {
+    Sources::new(entries.into_iter().map(Entry::alternatives).collect())
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(
+    try_from = "Vec<SourceOrList<E>>",
+    bound = "E: Entry + Deserialize<'de>"
+)]
+pub struct First<E>(Vec<Vec<E>>);
+
+impl<E: Entry> First<E> {
+    pub fn alternatives(self) -> Vec<Alternative<E::Source>> {
+        let sources = |list: Vec<E>| {
+            list.into_iter()
+                .flat_map(E::alternatives)
+                .flatten()
+                .collect()
+        };
+        self.0.into_iter().map(sources).collect()
+    }
+}
+
+impl<E: Entry> TryFrom<Vec<SourceOrList<E>>> for First<E> {
+    type Error = &'static str;
+
+    fn try_from(written: Vec<SourceOrList<E>>) -> Result<Self, Self::Error> {
+        let lists: Vec<_> = written.into_iter().map(|list| list.0).collect();
+        if lists.is_empty() || lists.iter().any(Vec::is_empty) {
+            Err("`first` needs alternatives, each a source or a list of sources; this one is empty")
+        } else if lists.iter().flatten().any(E::is_first) {
+            Err("`first` cannot hold another `first`; list its alternatives in this one")
+        } else {
+            Ok(Self(lists))
+        }
+    }
+}
+
+/// An untagged enum would lose the path of an error.
+pub struct SourceOrList<E>(Vec<E>);
+
+impl<'de, E: Deserialize<'de>> Deserialize<'de> for SourceOrList<E> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(EitherShape(PhantomData))
+    }
+}
+
+struct EitherShape<E>(PhantomData<E>);
+
+impl<'de, E: Deserialize<'de>> Visitor<'de> for EitherShape<E> {
+    type Value = SourceOrList<E>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a source, or a list of sources")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, source: A) -> Result<Self::Value, A::Error> {
+        E::deserialize(MapAccessDeserializer::new(source)).map(|source| SourceOrList(vec![source]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(list)).map(SourceOrList)
+    }
+}
