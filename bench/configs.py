@@ -20,8 +20,6 @@ def envoy_config(stack: Stack, port: int, admin: int, service: int, redis: list[
     config: Node = yaml.safe_load(
         (ROOT / "envoy/native.yaml" if stack.native else path).read_text()
     )
-    if stack.replicas is not None and not stack.native:
-        _use_tunnel(config["static_resources"], stack)
     ports = {10000: port, 9901: admin, 8080: service}
     ports |= dict(zip([6379], redis, strict=False)) | dict(enumerate(redis, start=7000))
     for node in list(_objects(config)):
@@ -34,8 +32,8 @@ def envoy_config(stack: Stack, port: int, admin: int, service: int, redis: list[
             module = {"local": {"filename": str(stack.variant.native_module)}}
             node["dynamic_module_config"]["module"] = module
         # A stall of the machine should cost a round its speed, and not end it.
-        if "op_timeout" in node:
-            node["op_timeout"] = "9s"
+        if node.get("connect_timeout") == "0.9s":
+            node["connect_timeout"] = "9s"
 
     resources = config["static_resources"]
     manager = next(node for node in _objects(resources["listeners"][0]) if "http_filters" in node)
@@ -48,15 +46,6 @@ def envoy_config(stack: Stack, port: int, admin: int, service: int, redis: list[
         # Only the filter needs this limit, which slows large responses.
         resources["clusters"][0].pop("per_connection_buffer_limit_bytes", None)
     return config
-
-
-def _use_tunnel(resources: Node, stack: Stack) -> None:
-    tunnel = yaml.safe_load((ROOT / "envoy/stores/tunnel.yaml").read_text())["static_resources"]
-    for kind, parts in tunnel.items():
-        kept = [it for it in resources[kind] if it["name"] not in ("idempotency_store", "redis")]
-        resources[kind] = kept + parts
-    for node in _objects(tunnel) if stack.store == "redis-cluster" else []:
-        node.pop("max_connection_duration", None)
 
 
 def _configure_native(stack: Stack, manager: Node, redis: int) -> None:
@@ -74,10 +63,7 @@ def _configure_filter(stack: Stack, manager: Node) -> None:
         # Room for a long round.
         settings["store"] = {"memory": {"max_size": "512MiB"}}
     elif stack.replicas is not None:
-        topology = "cluster" if stack.store == "redis-cluster" else "single"
-        settings["store"]["redis"] |= {"topology": topology, "replicas": stack.replicas}
-    elif stack.store != "redis-cluster" and stack.variant.config is None:
-        settings["store"]["redis"]["unsharded"] = True
+        settings["store"]["redis"]["replicas"] = stack.replicas
     if stack.inline:
         settings["forward"] = None
     if stack.encrypted:

@@ -55,7 +55,7 @@ class Stack:
     encrypted: bool = False
     reader: bool = False
     skip_unkeyed: bool = False
-    # With a number, each primary has a replica, and the wiring is envoy/stores/tunnel.yaml.
+    # With a number, each primary has a replica.
     replicas: int | None = None
     # Added to each round trip to the primary, and from it to its replica.
     distance_ms: int = 0
@@ -110,15 +110,17 @@ def _with_own_baseline(name: str, title: str, stack: Stack, size: int = KIB) -> 
 def _confirmed(
     name: str, title: str, stack: Stack, baseline: str | None = None, target: float | None = None
 ) -> list[Scenario]:
-    """The same servers and wiring, without and with `replicas`."""
+    """The same servers, without and with `replicas`."""
     without, confirmed = replace(stack, replicas=0), replace(stack, replicas=1)
     return [
-        Scenario(f"tunnel{name}", f"Fresh key, tunnel{title}", without, baseline=baseline),
+        Scenario(
+            f"unconfirmed{name}", f"Fresh key, replicas: 0{title}", without, baseline=baseline
+        ),
         Scenario(
             f"replicas{name}",
             f"Fresh key, replicas: 1{title}",
             confirmed,
-            baseline=f"tunnel{name}",
+            baseline=f"unconfirmed{name}",
             target=target,
         ),
     ]

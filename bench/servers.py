@@ -134,9 +134,9 @@ class Servers:
 
     def deploy(self, scenario: Scenario, cleanup: ExitStack) -> Deployment:
         stack = scenario.stack
-        is_proxied, upstream = stack.replicas is None, self._upstream(scenario)
+        is_alone, upstream = stack.replicas is None, self._upstream(scenario)
         stores, others = (
-            (self._store(stack.store), []) if is_proxied else self._with_replicas(stack)
+            (self._store(stack.store), []) if is_alone else self._with_replicas(stack)
         )
         port, admin = self._free_port(), self._free_port()
         config = envoy_config(stack, port, admin, upstream.server.port, [it.port for it in stores])
@@ -147,8 +147,6 @@ class Servers:
         envoy = self._start("envoy", port, command, cleanup, {KEY_VARIABLE: secrets.token_hex(32)})
         deployment = Deployment(envoy, admin, upstream, stores + others)
         envoy.wait_until(lambda: deployment.stat("listener_manager.workers_started") == 1)
-        if stack.store == "redis-cluster" and is_proxied:
-            envoy.wait_until(lambda: deployment.stat("cluster.redis.membership_total") == 3)
         return deployment
 
     def _store(self, store: Store) -> list[Server]:

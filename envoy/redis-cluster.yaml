@@ -1,7 +1,8 @@
 # Idempotency keys on a Redis Cluster (7 or later), shared by any number of Envoys.
+# For a login, TLS or replicas, give this file to `idemctl add --update`.
 #
 #   client -> public listener (filter) -> origin listener -> service
-#                                      -> store listener (bridge, redis_proxy) -> Redis Cluster
+#                                      -> store listener (bridge, tunnel) -> Redis Cluster
 
 admin:
   address: {socket_address: {address: 127.0.0.1, port_value: 9901}}
@@ -53,7 +54,7 @@ static_resources:
                   "@type": type.googleapis.com/google.protobuf.StringValue
                   value: |
                     {
-                      "store": {"redis": {"cluster": "idempotency_store"}},
+                      "store": {"redis": {"cluster": "idempotency_store", "topology": "cluster"}},
                       "send_ids": true,
                       "forward": {"cluster": "idempotency_origin", "timeout": "60s"}
                     }
@@ -111,8 +112,8 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
 
-  # Wasm can only make HTTP calls, so the bridge unwraps them for redis_proxy. Never give this
-  # listener a port, and let no route lead to its cluster: it is an open door to Redis.
+  # Wasm can only make HTTP calls, so the bridge unwraps them and tunnels them to Redis. Never give
+  # this listener a port, and let no route lead to its cluster: it connects to any host.
   - name: idempotency_store
     internal_listener: {}
     filter_chains:
@@ -130,17 +131,42 @@ static_resources:
             configuration:
               "@type": type.googleapis.com/google.protobuf.StringValue
               value: '{"role": "bridge"}'
-      - name: envoy.filters.network.redis_proxy
+      - name: envoy.filters.network.http_connection_manager
         typed_config:
-          "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
+          "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: idempotency_store
-          settings:
-            # A little under store_timeout (1s), so that one dead shard fails only its own keys.
-            op_timeout: 0.9s
-            enable_redirection: true
-            # Without this, a redirect to a host name is not followed.
-            dns_cache_config: {name: idempotency_redirects, dns_lookup_family: V4_PREFERRED}
-          prefix_routes: {catch_all_route: {cluster: redis}}
+          codec_type: HTTP1
+          # When Redis hangs up, the filter must not be left a connection that leads nowhere.
+          delayed_close_timeout: 0s
+          upgrade_configs: [{upgrade_type: CONNECT}]
+          route_config:
+            virtual_hosts:
+            - name: seed
+              domains: ["seed.invalid:1"]
+              routes:
+              - match: {connect_matcher: {}}
+                route:
+                  cluster: idempotency_redis
+                  upgrade_configs: [{upgrade_type: CONNECT, connect_config: {}}]
+            - name: nodes
+              domains: ["*"]
+              routes:
+              - match: {connect_matcher: {}}
+                route:
+                  cluster: idempotency_redis_nodes
+                  upgrade_configs: [{upgrade_type: CONNECT, connect_config: {}}]
+          http_filters:
+          - name: envoy.filters.http.dynamic_forward_proxy
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.dynamic_forward_proxy.v3.FilterConfig
+              dns_cache_config: &names
+                name: idempotency_redis_nodes
+                dns_lookup_family: V4_PREFERRED
+                dns_refresh_rate: 1s
+                dns_min_refresh_rate: 1s
+          - name: envoy.filters.http.router
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
 
   clusters:
   - name: service
@@ -182,31 +208,46 @@ static_resources:
 
   - name: idempotency_store
     circuit_breakers: *limits
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        explicit_http_config: {http_protocol_options: {}}
+        # No TLS is spoken here. This makes Envoy keep each server's connections apart.
+        upstream_http_protocol_options: {auto_sni: true}
+        common_http_protocol_options:
+          idle_timeout: 30s
     load_assignment:
       cluster_name: idempotency_store
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {envoy_internal_address: {server_listener_name: idempotency_store}}}
 
-  # Envoy learns the other nodes from these.
-  - name: redis
-    lb_policy: CLUSTER_PROVIDED
-    # Otherwise no listener opens, even for requests without a key, until a node has answered.
-    wait_for_warm_on_init: false
-    dns_lookup_family: V4_PREFERRED
-    connect_timeout: 1s
+  # The filter learns the other nodes from these.
+  - name: idempotency_redis
     cluster_type:
-      name: envoy.clusters.redis
+      name: envoy.cluster.dns
       typed_config:
-        "@type": type.googleapis.com/envoy.extensions.clusters.redis.v3.RedisClusterConfig
-        # Look for a new primary soon after a redirect or a failure.
-        redirect_refresh_interval: 1s
-        redirect_refresh_threshold: 1
-        failure_refresh_threshold: 1
+        "@type": type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster
+        dns_lookup_family: V4_PREFERRED
+        dns_refresh_rate: 1s
+    # Under store_timeout, so that the filter hears that nothing was sent.
+    connect_timeout: 0.9s
+    circuit_breakers: *limits
     load_assignment:
-      cluster_name: redis
+      cluster_name: idempotency_redis
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 7000}}}
         - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 7001}}}
         - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 7002}}}
+
+  # The servers that a node names, by address or by host name.
+  - name: idempotency_redis_nodes
+    lb_policy: CLUSTER_PROVIDED
+    connect_timeout: 0.9s
+    circuit_breakers: *limits
+    cluster_type:
+      name: envoy.clusters.dynamic_forward_proxy
+      typed_config:
+        "@type": type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig
+        dns_cache_config: *names

@@ -1,7 +1,8 @@
 # Idempotency keys on one Redis (7 or later), shared by any number of Envoys.
+# For a login, TLS or replicas, give this file to `idemctl add --update`.
 #
 #   client -> public listener (filter) -> origin listener -> service
-#                                      -> store listener (bridge, redis_proxy) -> Redis
+#                                      -> store listener (bridge, tunnel) -> Redis
 
 admin:
   address: {socket_address: {address: 127.0.0.1, port_value: 9901}}
@@ -53,7 +54,7 @@ static_resources:
                   "@type": type.googleapis.com/google.protobuf.StringValue
                   value: |
                     {
-                      "store": {"redis": {"cluster": "idempotency_store"}},
+                      "store": {"redis": {"cluster": "idempotency_store", "topology": "single"}},
                       "send_ids": true,
                       "forward": {"cluster": "idempotency_origin", "timeout": "60s"}
                     }
@@ -111,8 +112,8 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
 
-  # Wasm can only make HTTP calls, so the bridge unwraps them for redis_proxy. Never give this
-  # listener a port, and let no route lead to its cluster: it is an open door to Redis.
+  # Wasm can only make HTTP calls, so the bridge unwraps them and tunnels them to Redis. Never give
+  # this listener a port, and let no route lead to its cluster: it is an open door to Redis.
   - name: idempotency_store
     internal_listener: {}
     filter_chains:
@@ -130,13 +131,27 @@ static_resources:
             configuration:
               "@type": type.googleapis.com/google.protobuf.StringValue
               value: '{"role": "bridge"}'
-      - name: envoy.filters.network.redis_proxy
+      - name: envoy.filters.network.http_connection_manager
         typed_config:
-          "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
+          "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: idempotency_store
-          settings:
-            op_timeout: 0.9s  # a little under store_timeout (1s)
-          prefix_routes: {catch_all_route: {cluster: redis}}
+          codec_type: HTTP1
+          # When Redis hangs up, the filter must not be left a connection that leads nowhere.
+          delayed_close_timeout: 0s
+          upgrade_configs: [{upgrade_type: CONNECT}]
+          route_config:
+            virtual_hosts:
+            - name: seed
+              domains: ["seed.invalid:1"]
+              routes:
+              - match: {connect_matcher: {}}
+                route:
+                  cluster: idempotency_redis
+                  upgrade_configs: [{upgrade_type: CONNECT, connect_config: {}}]
+          http_filters:
+          - name: envoy.filters.http.router
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
 
   clusters:
   - name: service
@@ -178,6 +193,16 @@ static_resources:
 
   - name: idempotency_store
     circuit_breakers: *limits
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        explicit_http_config: {http_protocol_options: {}}
+        # No TLS is spoken here. This makes Envoy keep each server's connections apart.
+        upstream_http_protocol_options: {auto_sni: true}
+        common_http_protocol_options:
+          idle_timeout: 30s
+          # A connection must not outlive the name that it came from.
+          max_connection_duration: 2s
     load_assignment:
       cluster_name: idempotency_store
       endpoints:
@@ -185,12 +210,20 @@ static_resources:
         - endpoint: {address: {envoy_internal_address: {server_listener_name: idempotency_store}}}
 
   # Exactly one primary. With several hosts here, copies of a request could reach different ones.
-  - name: redis
-    type: LOGICAL_DNS
-    dns_lookup_family: V4_PREFERRED
-    connect_timeout: 1s
+  - name: idempotency_redis
+    cluster_type:
+      name: envoy.cluster.dns
+      typed_config:
+        "@type": type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster
+        dns_lookup_family: V4_PREFERRED
+        dns_refresh_rate: 1s
+        # New connections all go to the name's first address.
+        all_addresses_in_single_endpoint: true
+    # Under store_timeout, so that the filter hears that nothing was sent.
+    connect_timeout: 0.9s
+    circuit_breakers: *limits
     load_assignment:
-      cluster_name: redis
+      cluster_name: idempotency_redis
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 6379}}}

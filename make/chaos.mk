@@ -32,7 +32,7 @@ chaos-failover: ROUNDS = 10
 chaos-failover: $(CHOSEN_MODULE) test-servers
 	ROUNDS='$(ROUNDS)' $(call LONG_TEST,chaos,6) failover::$(FILTER)
 
-# make soak [FILTER=webdis]
+# make soak [FILTER=redis_cluster]
 soak: $(CHOSEN_MODULE) test-servers
 	@scripts/require.sh wrk=wrk nginx=nginx-light
 	PATH="$$PATH:/usr/sbin" $(call LONG_TEST,faults --test soak) $(FILTER)

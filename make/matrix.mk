@@ -8,10 +8,10 @@ STORE_SERVERS ?= redis-server=7.0 redis-server=8 valkey-server=9
 
 test-matrix: module
 	@TEST_JOBS=$(TEST_JOBS) scripts/test-each.sh envoy "$(ENVOY_VERSIONS)" --test-threads=$(TEST_THREADS) \
-		$(or $(FILTER),$(MATRIX_ONLY) core_suite:: origin_suite:: istio unsharded:: \
+		$(or $(FILTER),$(MATRIX_ONLY) core_suite:: origin_suite:: istio \
 			golden_ids:: mapper:: redirects:: server_names:: upgrades:: do_not_pass_the_bridge \
 			field_cases::)
 
 test-stores: module
 	@TEST_JOBS=$(TEST_JOBS) scripts/test-each.sh store "$(STORE_SERVERS)" --test-threads=$(TEST_THREADS) \
-		$(or $(FILTER),store_suite:: secured_redis:: unsharded:: merged:: real_redis:: replicas::a_silent)
+		$(or $(FILTER),store_suite:: secured_redis:: real_redis:: replicas::a_silent)

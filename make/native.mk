@@ -1,12 +1,12 @@
 # make test-native [NATIVE_ENVOYS=1.39.3] [FILTER=core_suite]
 # The long runs take MODULE=native too: make chaos MODULE=native, and so on.
 NATIVE_ENVOYS ?= 1.39.3 1.40.2
-# Parts of the names of tests about what only the Wasm module has: an origin, a bridge, a reader,
-# VMs, Webdis and redis_proxy.
-WASM_WIRING := reader istio webdis merged unsharded origin_suite:: make_run:: mapper:: bridge:: \
+# Parts of the names of tests about what only the Wasm module has: an origin, a bridge, a reader
+# and VMs.
+WASM_WIRING := reader istio origin_suite:: make_run:: mapper:: bridge:: \
 	server_names:: a_success_after_a_redirect a_misspelt_ forward_sets_the_deadline \
 	beyond_the_callout_limit loses_its_endpoints a_retired_plugin vm_id outlasts_the_drain \
-	redis_proxy a_name_that_moves secured_redis:: package:: missing_data::
+	a_name_that_moves secured_redis:: package:: missing_data::
 NATIVE_SUITES := envoy policy faults operate safety deploy
 
 .PHONY: test-native planted-native

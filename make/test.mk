@@ -10,7 +10,7 @@ REUSE_ENVOY ?= 1
 # Parts of the names of the tests that plain `make test` leaves to `make test-matrix`: the rarer
 # setups, and those that start many Envoys. FILTER=matrix_only stands for them all.
 MATRIX_ONLY := matrix_only istio:: istio_updates:: istio_suite:: secured_redis:: following:: \
-	reader:: replicas:: webdis:: ordinary:: discovery:: policy_files:: two_envoys \
+	reader:: replicas:: ordinary:: discovery:: policy_files:: two_envoys \
 	bad_config:: reloads:: budget::five_hundred protection::a_fleet \
 	protection::a_missing_or_malformed json_with_millions a_full_store_refuses make_run::store \
 	add::an_inline_filter_on_a_redis_cluster add::listeners_added add::an_http2_service add::camel_case_json \
@@ -30,4 +30,3 @@ test-upgrade: module test-servers
 test-servers:
 	@scripts/envoy.sh which
 	@scripts/redis.sh
-	@scripts/webdis.sh

@@ -1,4 +1,4 @@
-//! The filter where users run it: behind a reader, in Istio, on secured Redis and Webdis, and from
+//! The filter where users run it: behind a reader, in Istio, on secured Redis, and from
 //! the released package.
 
 #[path = "../support/mod.rs"]
@@ -12,7 +12,6 @@ mod package;
 mod reader;
 mod replicas;
 mod secured_redis;
-mod webdis;
 
 use support::{Envoy, Gate, Reply, Request, Upstream, unique};
 

@@ -248,7 +248,7 @@ async fn a_cluster_of_host_names_confirms_by_shard_and_through_a_migration() {
 }
 
 #[tokio::test]
-async fn redis_proxy_follows_a_redirect_to_a_host_name_matrix_only() {
+async fn the_shipped_config_follows_a_redirect_to_a_host_name_matrix_only() {
     let (upstream, redis) = (
         Upstream::start(),
         Redis::cluster().args(&BY_HOST_NAME).start().await,

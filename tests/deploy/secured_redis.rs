@@ -1,10 +1,9 @@
-//! The examples in `envoy/stores/`, and a Redis Cluster that is down when Envoy starts.
+//! A password, the shipped ACL user, TLS, and a Redis Cluster that is down when Envoy starts.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::{
@@ -18,9 +17,9 @@ const PASSWORD: &str = "a-password-for-redis";
 /// Closes the default user to Envoy.
 pub const ADMIN_PASSWORD: &str = "only-for-the-test";
 
-fn example(name: &str, upstream: &Upstream) -> Config {
-    Config::shipped("envoy/redis.yaml")
-        .shipped_cluster(&format!("envoy/stores/{name}.yaml"))
+/// What `add` writes for a Redis with a password, and these other options.
+fn secured(options: &str, upstream: &Upstream) -> Config {
+    Config::added(&format!("--password-env {VARIABLE} {options}"))
         .upstream(upstream.port)
         .process_env(VARIABLE, PASSWORD)
 }
@@ -49,7 +48,7 @@ fn denials(redis: &Redis) -> Vec<redis::Value> {
 async fn a_password_opens_redis_and_is_shown_nowhere() {
     let (upstream, redis) = (Upstream::start(), Redis::single().password(PASSWORD));
     let redis = redis.start().await;
-    let config = example("redis-password", &upstream).redis(&redis.ports());
+    let config = secured("--redis 127.0.0.1:6379", &upstream).redis(&redis.ports());
     let envoy = config.start().await;
     assert_protects(&envoy, &upstream).await;
     assert!(!(envoy.admin("/config_dump").await + &envoy.log()).contains(PASSWORD));
@@ -59,7 +58,7 @@ async fn a_password_opens_redis_and_is_shown_nowhere() {
         .start()
         .await;
     assert_store_unavailable(&envoy, &upstream).await;
-    envoy.wait_for_log("NOAUTH").await;
+    envoy.wait_for_log("WRONGPASS").await;
     assert!(!envoy.log().contains("a-wrong-password"));
 }
 
@@ -68,7 +67,8 @@ async fn the_acl_user_has_every_right_it_needs_and_needs_every_right_it_has() {
     let (upstream, redis) = (Upstream::start(), Redis::single().password(ADMIN_PASSWORD));
     let redis = redis.start().await;
     set_user(&redis, PASSWORD, &[]);
-    let envoy = example("redis-acl-user", &upstream).redis(&redis.ports());
+    let envoy =
+        secured("--redis 127.0.0.1:6379 --username idempotency", &upstream).redis(&redis.ports());
     let envoy = envoy.start().await;
     assert_protects(&envoy, &upstream).await;
     assert_eq!(denials(&redis), []);
@@ -97,15 +97,8 @@ async fn on_a_cluster_the_acl_user_also_reads_the_slots() {
     let (upstream, redis) = (Upstream::start(), Redis::cluster().password(ADMIN_PASSWORD));
     let redis = redis.start().await;
     set_user(&redis, PASSWORD, &["+cluster|slots", "+asking"]);
-    let example = Config::shipped("envoy/stores/redis-acl-user.yaml").bootstrap;
-    let options = "typed_extension_protocol_options";
-    let config = Config::shipped("envoy/redis-cluster.yaml")
-        .edit_cluster("redis", |cluster| {
-            cluster[options] = example[0][options].clone()
-        })
-        .upstream(upstream.port)
-        .redis(&redis.ports())
-        .process_env(VARIABLE, PASSWORD);
+    let options = "--redis 127.0.0.1:7000 --redis-cluster --username idempotency";
+    let config = secured(options, &upstream).redis(&redis.ports());
     assert_protects(&config.start().await, &upstream).await;
     assert_eq!(denials(&redis), []);
 }
@@ -138,12 +131,11 @@ async fn tls_accepts_only_a_trusted_certificate_for_the_right_host() {
         .args(&["--tls-cert-file", &right[0], "--tls-key-file", &right[1]]);
     let redis = redis.start().await;
     set_user(&redis, PASSWORD, &[]);
-    let config = example("redis-tls", &upstream)
-        .replace_port(6380, port)
-        .edit_cluster("redis", |cluster| {
-            let context = &mut cluster["transport_socket"]["typed_config"]["common_tls_context"];
-            context["validation_context"]["trusted_ca"] = json!({"filename": trusted});
-        });
+    let options = format!(
+        "--redis 127.0.0.1:{port} --username idempotency --tls-name redis.example.com --tls-ca {}",
+        trusted.display()
+    );
+    let config = secured(&options, &upstream);
     assert_protects(&config.start().await, &upstream).await;
 
     for ([certificate, key], reason) in [(other_host, "san"), (other_signer, "error")] {
@@ -160,7 +152,9 @@ async fn tls_accepts_only_a_trusted_certificate_for_the_right_host() {
         assert_store_unavailable(&envoy, &upstream).await;
         assert!(
             envoy
-                .stat(&format!("cluster.redis.ssl.fail_verify_{reason}"))
+                .stat(&format!(
+                    "cluster.idempotency_redis.ssl.fail_verify_{reason}"
+                ))
                 .await
                 > 0
         );

@@ -81,8 +81,7 @@ async fn absent_or_empty_settings_give_a_working_filter() {
 #[tokio::test]
 async fn a_misspelt_store_cluster_gives_503_and_is_named_in_the_log() {
     // Waiting out this timeout would fail the test.
-    let settings =
-        json!({"store": {"redis": {"cluster": "idempotency_stroe"}}, "store_timeout": "5m"});
+    let settings = json!({"store": {"redis": {"cluster": "idempotency_stroe", "topology": "single"}}, "store_timeout": "5m"});
     let stack = Setup::MEMORY
         .start(|config| config.settings(settings))
         .await;

@@ -22,4 +22,3 @@ mod scripts;
 mod shipped;
 mod standard;
 mod suites;
-mod unsharded;

@@ -203,7 +203,6 @@ async fn fail_open_changes_nothing_while_the_store_answers(stack: &Stack) {
 #[tokio::test]
 async fn namespace_separates_services_and_store_timeout_bounds_the_wait() {
     let stack = Setup::REDIS.start(|config| config.patient()).await;
-    // redis_proxy stays patient here, so only the filter's own deadline can end a wait.
     let settings = json!({"namespace": "billing", "store_timeout": "3s"});
     let billing = stack.config.clone().settings(settings).start().await;
 

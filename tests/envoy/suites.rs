@@ -3,7 +3,6 @@
 //! `matrix_only` setups to `make test-matrix`.
 
 use crate::support::{Setup, suite};
-use crate::unsharded::UNSHARDED;
 
 // What clients see. It needs one Envoy for each setup, and changes only the filter's settings.
 suite!(core_suite {
@@ -14,17 +13,14 @@ suite!(core_suite {
     matrix_only: {
         memory: Setup::MEMORY,
         memory_inline: Setup::MEMORY.inline(),
-        redis_merged: UNSHARDED,
         cluster: Setup::CLUSTER,
         cluster_inline: Setup::CLUSTER.inline(),
-        webdis: Setup::WEBDIS,
         reader_shared: Setup::REDIS.reader_in_shared_vm(),
         reader_shared_inline: Setup::REDIS.reader_in_shared_vm().inline(),
         reader_apart: Setup::REDIS.reader_in_own_vm(),
         reader_apart_inline: Setup::REDIS.reader_in_own_vm().inline(),
         istio_gateway: Setup::ISTIO_GATEWAY,
         istio_sidecar: Setup::ISTIO_SIDECAR,
-        istio_webdis: Setup::ISTIO_WEBDIS,
     },
     tests: {
         identity: [
@@ -89,9 +85,7 @@ suite!(store_suite {
         cluster: Setup::CLUSTER,
     },
     matrix_only: {
-        redis_merged: UNSHARDED,
         redis_inline: Setup::REDIS.inline(),
-        webdis: Setup::WEBDIS,
     },
     tests: {
         races: [fifty_copies_across_two_envoys_run_once],

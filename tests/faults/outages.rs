@@ -51,7 +51,7 @@ async fn a_held_response_is_let_go_when_the_store_loses_its_endpoints() {
         cluster["eds_cluster_config"] =
             json!({"eds_config": {"path_config_source": {"path": file}}});
     };
-    // redis_proxy outwaits the test, so only the filter's own deadline can end a call.
+    // The tunnel outwaits the test, so only the filter's own deadline can end a call.
     let stack = Setup::REDIS
         .start(|config| {
             with_routes(config.store_timeout(600.0).reloadable())
@@ -62,9 +62,12 @@ async fn a_held_response_is_let_go_when_the_store_loses_its_endpoints() {
 
     let mut requests = Held::in_each_mode(&stack).await;
     stack.redis().fault(Fault::Blackhole);
-    requests.iter().for_each(|held| held.gate.open());
-    let writes = "redis.idempotency_store.command.evalsha.total";
-    stack.envoy.wait_for_stat(writes, 2).await;
+    // One at a time, so that each result is a store call of its own.
+    let calls = "cluster.idempotency_store.upstream_rq_active";
+    for (count, held) in (1..).zip(&requests) {
+        held.gate.open();
+        stack.envoy.wait_for_stat(calls, count).await;
+    }
     publish(&json!([]));
     let members = "cluster.idempotency_store.membership_total";
     stack.envoy.wait_for_stat(members, 0).await;

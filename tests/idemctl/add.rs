@@ -234,6 +234,19 @@ fn a_config_that_has_the_filter_comes_back_with_its_comments() {
     assert_eq!(idemctl("add envoy/redis.yaml").ok().out, shipped);
 }
 
+#[test]
+fn the_shipped_configs_have_the_store_that_add_writes() {
+    let nodes = "127.0.0.1:7000,127.0.0.1:7001,127.0.0.1:7002 --redis-cluster";
+    for (file, redis) in [("redis", "127.0.0.1:6379"), ("redis-cluster", nodes)] {
+        let path = format!("envoy/{file}.yaml");
+        let updated = idemctl(&format!("add {path} --update --redis {redis}")).ok();
+        assert_eq!(
+            updated.out,
+            std::fs::read_to_string(repo_path(&path)).unwrap()
+        );
+    }
+}
+
 #[tokio::test]
 async fn routes_under_a_matcher_are_sent_once_like_the_others() {
     let route = |timeout| {

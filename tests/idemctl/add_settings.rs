@@ -104,12 +104,12 @@ async fn two_services_are_told_to_take_a_namespace_each() {
 }
 
 #[test]
-fn only_the_user_declares_redis_unsharded() {
+fn redis_settings_in_the_config_join_those_of_the_options() {
     const REDIS: &str = "--redis 127.0.0.1:6379";
     let input = plain_with(|_| {});
-    assert!(!add_with(REDIS, json!({}), &input).out.contains("unsharded"));
-    let store = json!({"redis": {"cluster": "idempotency_store", "unsharded": true}});
-    for given in [&store, &json!({"redis": {"unsharded": true}})] {
+    let store =
+        json!({"redis": {"cluster": "idempotency_store", "topology": "single", "replicas": 1}});
+    for given in [&store, &json!({"redis": {"replicas": 1}})] {
         let added = add_with(REDIS, json!({"store": given}), &input);
         assert_eq!(Config::from_yaml(&added.out).setting("store"), store);
     }

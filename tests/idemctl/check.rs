@@ -100,9 +100,7 @@ fn every_shipped_config_lacks_at_most_a_caller() {
             let report = idemctl("check").args(&[path.to_str().unwrap()]).json();
             let findings = report["findings"].as_array().unwrap();
             let codes: Vec<_> = findings.iter().map(|finding| &finding["code"]).collect();
-            let has_filter = !path.ends_with("stores/tunnel.yaml");
-            let lacks_caller =
-                has_filter && !text.contains("\"caller\"") && !text.contains("caller:");
+            let lacks_caller = !text.contains("\"caller\"") && !text.contains("caller:");
             let expected = Vec::from_iter(lacks_caller.then_some("caller-unset"));
             assert_eq!(codes, expected, "{}", path.display());
             checked += 1;

@@ -17,9 +17,16 @@ fn choosing(field: &str, value: Value) -> Config {
     inline.edit_listener("idempotency_origin", |it| it["filter_chains"] = json!([]))
 }
 
-fn on_webdis(config: Config) -> Config {
-    let store = json!({"store": {"webdis": {"cluster": "webdis"}}});
-    config.cluster("webdis", 7379).settings(store)
+/// One of its clusters connects to any host.
+fn on_redis_cluster(config: Config) -> Config {
+    let sharded = Config::shipped("envoy/redis-cluster.yaml");
+    let resources = &sharded.bootstrap["static_resources"];
+    config
+        .settings(json!({"store": sharded.setting("store")}))
+        .edit_listener("idempotency_store", |listener| {
+            *listener = resources["listeners"][2].clone()
+        })
+        .edit(|root| root["static_resources"]["clusters"] = resources["clusters"].clone())
 }
 
 fn by_header(manager: &mut Value) {
@@ -41,7 +48,7 @@ fn a_client_may_choose_a_cluster_only_where_the_bridge_turns_it_away() {
             .edit_routes(|table| table["cluster_specifier_plugins"] = json!([lua])),
     ] {
         assert_finds(config.clone(), &[]);
-        assert_finds(on_webdis(config.clone()), EXPOSED);
+        assert_finds(on_redis_cluster(config.clone()), EXPOSED);
         assert_finds(
             config.edit_routes(|table| table["request_headers_to_remove"] = removal.clone()),
             EXPOSED,
@@ -66,7 +73,7 @@ fn a_client_may_choose_a_cluster_only_where_the_bridge_turns_it_away() {
 
 #[test]
 fn a_header_that_is_not_the_clients_exposes_nothing() {
-    let open = on_webdis(choosing("cluster_header", "x-to".into()));
+    let open = on_redis_cluster(choosing("cluster_header", "x-to".into()));
     let internal = (open.clone()).edit_routes(|it| it["internal_only_headers"] = json!(["X-To"]));
     assert_finds(internal.clone(), &[]);
     assert_finds(early(open.clone(), json!([{"remove": "x-to"}])), &[]);

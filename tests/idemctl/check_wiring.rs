@@ -36,28 +36,28 @@ fn the_bridge_must_be_private_and_in_its_own_vm() {
 
 #[test]
 fn the_way_to_the_store_must_be_whole() {
-    let store = |name| shipped().settings(json!({"store": {"redis": {"cluster": name}}}));
+    let store = |name| {
+        shipped().settings(json!({"store": {"redis": {"cluster": name, "topology": "single"}}}))
+    };
     assert_finds(store("stoer"), &["error missing-cluster"]);
-    assert_finds(store("redis"), &["error no-bridge"]);
+    assert_finds(store("plain").cluster("plain", 6379), &["error no-bridge"]);
     let from_cds = store("later").edit(|root| root["dynamic_resources"]["cds_config"] = json!({}));
     assert_finds(from_cds, &["warning not-checked"]);
+    let http2 = shipped().edit_cluster("idempotency_store", |cluster| {
+        let all = cluster["typed_extension_protocol_options"].as_object_mut();
+        let options = all.unwrap().values_mut().next().unwrap();
+        options["explicit_http_config"] = json!({"http2_protocol_options": {}});
+    });
+    assert_finds(http2, &["error no-bridge"]);
     assert_finds(
-        shipped().http2_cluster("idempotency_store"),
-        &["error no-bridge"],
-    );
-    assert_finds(
-        shipped().edit_cluster("redis", |c| c["name"] = "other".into()),
+        shipped().edit_cluster("idempotency_redis", |c| c["name"] = "other".into()),
         &["error missing-cluster"],
     );
     assert_finds(
         shipped().edit(|root| root["bootstrap_extensions"] = json!([])),
         &["error missing-listener"],
     );
-    assert_finds(
-        shipped().settings(json!({"store_timeout": "500ms"})),
-        &["warning op-timeout-too-long"],
-    );
-    let two_hosts = shipped().edit_cluster("redis", |cluster| {
+    let two_hosts = shipped().edit_cluster("idempotency_redis", |cluster| {
         let hosts = cluster["load_assignment"]["endpoints"]
             .as_array_mut()
             .unwrap();
@@ -184,18 +184,6 @@ fn only_a_detached_route_may_follow_redirects() {
         assert_finds(
             config.settings(json!({"forward": null})),
             &["error inline-redirect"],
-        );
-    }
-}
-
-#[test]
-fn a_redis_cluster_is_not_unsharded() {
-    for (unsharded, expected) in [(true, &["warning unsharded-cluster"][..]), (false, &[])] {
-        let store = json!({"redis": {"cluster": "idempotency_store", "unsharded": unsharded}});
-        let config = Config::shipped("envoy/redis-cluster.yaml");
-        assert_finds(
-            config.settings(json!({"store": store, "caller": []})),
-            expected,
         );
     }
 }

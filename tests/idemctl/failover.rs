@@ -40,7 +40,7 @@ fn add_refuses_options_that_could_not_be_honoured() {
         let add = idemctl(&format!("add {PLAIN} {options} --config -"));
         add.input(settings.to_string()).fails(code, cause);
     }
-    idemctl(&format!("add envoy/redis.yaml {SINGLE}")).fails(1, "without redis_proxy");
+    idemctl(&format!("add envoy/redis.yaml {SINGLE}")).fails(1, "give --update");
 
     let unconfirmed = Config::added("--redis redis.test:6379").bootstrap;
     let again = |config: Value| idemctl(&format!("add - {SINGLE}")).input(config.to_string());
@@ -71,24 +71,14 @@ fn check_finds_what_is_missing_from_the_tunnel() {
         findings.map(|it| it["code"].clone()).collect::<Vec<_>>()
     };
     assert!(codes(&single).is_empty() && codes(&cluster).is_empty());
-    let login = Config::shipped("envoy/stores/redis-password.yaml").bootstrap[0].take();
-    let with_login = |redis: &mut Value| {
-        let name = "typed_extension_protocol_options";
-        redis[name] = login[name].clone();
-    };
     let by_header = json!({"match": {"prefix": "/x"}, "route": {"cluster_header": "x-to"}});
     assert!(codes(&cluster.clone().route(by_header.clone())).contains(&json!("store-exposed")));
     assert!(!codes(&single.clone().route(by_header)).contains(&json!("store-exposed")));
     for (config, code) in [
         (
-            single.clone().edit_cluster("idempotency_redis", with_login),
-            "broken-tunnel",
+            single.clone().settings(store(Value::Null)),
+            "invalid-setting",
         ),
-        (
-            Config::shipped("envoy/redis.yaml").settings(store(json!("single"))),
-            "no-bridge",
-        ),
-        (single.clone().settings(store(Value::Null)), "no-bridge"),
         (
             single.clone().settings(store(json!("cluster"))),
             "broken-tunnel",

@@ -128,26 +128,6 @@ fn a_sidecar_needs_a_caller_and_a_new_one_is_warned_of() {
 }
 
 #[test]
-fn a_wiring_with_redis_proxy_is_kept_unless_the_options_need_another() {
-    let caller = json!({"caller": []});
-    let (_file, unsharded) =
-        settings(json!({"caller": [], "store": {"redis": {"unsharded": true}}}));
-    let input = resources("sidecar");
-    let input = format!("{input}---\n{}", add(&input, &unsharded).ok().out);
-    let (_file, options) = settings(caller);
-    for (options, is_kept) in [
-        (options.clone(), true),
-        (options.replace("redis:6379", "other:6379"), false),
-        (format!("{options} --replicas 1"), false),
-        (format!("{options} --password-env PASSWORD"), false),
-    ] {
-        let again = add(&input, &options).ok();
-        assert_eq!(again.out.contains("RedisProxy"), is_kept, "{options}");
-        assert_eq!(again.err.contains("replace the store's wiring"), !is_kept);
-    }
-}
-
-#[test]
 fn choosing_listeners_takes_nothing_from_the_others() {
     let only_www = format!("{OPTIONS} --listener www");
     for name in ["gateway-api", "envoy-gateway"] {

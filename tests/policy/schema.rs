@@ -34,7 +34,7 @@ fn shipped_settings() -> Vec<Value> {
             all.push(serde_json::from_str(text).unwrap());
         });
     }
-    for file in ["gateway", "sidecar", "webdis"] {
+    for file in ["gateway", "sidecar"] {
         let text = std::fs::read_to_string(repo_path(&format!("envoy/istio/{file}.yaml"))).unwrap();
         for document in serde_norway::Deserializer::from_str(&text) {
             let manifest: Value = serde::Deserialize::deserialize(document).unwrap();
@@ -55,7 +55,7 @@ async fn a_real_validator_agrees_with_the_module() {
         json!({"fingerprint": "json", "fingerprint_ignore": ["host", "/at"]}),
         json!({"key_scope": "global", "key_format": "uuid", "replay_headers": {"echo": ["X-Id"]}}),
         json!({"ttl": 0.5, "max_request_size": 1024, "store": {"memory": {}}}),
-        json!({"store": {"webdis": {"cluster": "c", "basic_auth_env": "AUTH"}}}),
+        json!({"store": {"redis": {"cluster": "c", "topology": "single"}}}),
         json!({"protection": {"mode": "sign", "keys": [{"id": "a", "env": "A"}]}}),
         json!({"caller": [{"cookie": "sid"}, {"property": ["source", "address"]}]}),
         json!({"routes": [{"match": {"path": "/a/{id}"}, "forward": null, "replay_header": null}]}),
@@ -63,6 +63,7 @@ async fn a_real_validator_agrees_with_the_module() {
     let wrong = [
         json!([]),
         json!({"requireKey": true}),
+        json!({"store": {"redis": {"cluster": "c"}}}),
         json!({"ttl": 0}),
         json!({"ttl": "soon"}),
         json!({"ttl": null}),

@@ -146,7 +146,7 @@ settings! {
     on_unknown_outcome_runs_again: {"on_unknown_outcome": "rerun"},
         lost_connection(): "502 outcome-unknown" => "ran";
     fail_open_runs_without_the_store: {"fail_open": true}
-        given {"store": {"redis": {"cluster": "nothing_listens"}}},
+        given {"store": {"redis": {"cluster": "nothing_listens", "topology": "single"}}},
         one_request(): "503 store-unavailable" => "ran";
 }
 

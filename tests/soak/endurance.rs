@@ -99,9 +99,3 @@ async fn a_million_requests_on_one_redis() {
 async fn a_million_requests_on_redis_cluster() {
     levels_off(Store::RedisCluster, 1_000_000, 2, 8.0).await;
 }
-
-#[tokio::test]
-#[ignore = "make soak"]
-async fn a_million_requests_on_webdis() {
-    levels_off(Store::Webdis, 1_000_000, 2, 8.0).await;
-}

@@ -10,26 +10,26 @@ mod scan;
 
 use serde_json::json;
 
-use support::{Config, Envoy, Redis, Store, Webdis};
+use support::{Config, Envoy, Redis, Store};
 
 const MIB: f64 = (1 << 20) as f64;
 
 /// The shipped config for a store, with no fault proxies in the way and no access log.
 struct Deployment {
     envoy: Envoy,
-    _servers: (Option<Redis>, Option<Webdis>),
+    _redis: Option<Redis>,
 }
 
 impl Deployment {
     async fn start(store: Store, service: u16, edit: impl FnOnce(Config) -> Config) -> Deployment {
         let config = store.shipped_config().upstream(service);
-        let (config, redis, webdis) = store.start(config, |options| options).await;
+        let (config, redis) = store.start(config, |options| options).await;
         let config = config
             .patient()
             .edit_http(|manager| manager["access_log"] = json!([]));
         Deployment {
             envoy: edit(config).start().await,
-            _servers: (redis, webdis),
+            _redis: redis,
         }
     }
 }

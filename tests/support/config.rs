@@ -141,10 +141,13 @@ impl Config {
         })
     }
 
-    /// Sets `store_timeout`, and `redis_proxy`'s own timeout a little under it.
+    /// Sets `store_timeout`, and the time for a connection to Redis a little under it.
     pub fn store_timeout(mut self, seconds: f64) -> Config {
-        visit(&mut self.bootstrap, &mut |value| {
-            if let Some(timeout) = value.get_mut("op_timeout") {
+        visit(&mut self.bootstrap, &mut |part| {
+            let name = part["name"].as_str().unwrap_or_default();
+            if name.starts_with("idempotency_redis")
+                && let Some(timeout) = part.get_mut("connect_timeout")
+            {
                 *timeout = json!(format!("{:.3}s", seconds * 0.9));
             }
         });
@@ -193,11 +196,13 @@ impl Config {
         self.edit_each("connection manager with the filter", has_filter, edit)
     }
 
-    /// Edits each route table: the public listener's and the origin's.
+    /// Edits each route table: the public listener's and the origin's, but not the tunnel's.
     pub fn edit_routes(self, edit: impl FnMut(&mut Value)) -> Config {
         self.edit_each(
             "route table",
-            |value| value["virtual_hosts"].is_array(),
+            |table| {
+                table["virtual_hosts"].is_array() && table["virtual_hosts"][0]["name"] != "seed"
+            },
             edit,
         )
     }
@@ -230,16 +235,6 @@ impl Config {
         let endpoints = json!([{"lb_endpoints": [{"endpoint": {"address": loopback(port)}}]}]);
         let cluster = json!({"name": name, "load_assignment": {"cluster_name": name, "endpoints": endpoints}});
         self.edit(|root| push(&mut root["static_resources"]["clusters"], cluster))
-    }
-
-    /// Adds the cluster in a file of `envoy/stores/`, in place of any with its name.
-    pub fn shipped_cluster(self, path: &str) -> Config {
-        let cluster = Config::shipped(path).bootstrap[0].take();
-        self.edit(|root| {
-            let clusters = root["static_resources"]["clusters"].as_array_mut().unwrap();
-            clusters.retain(|other| other["name"] != cluster["name"]);
-            clusters.push(cluster);
-        })
     }
 
     /// Makes a cluster speak HTTP/2, which carries trailers.

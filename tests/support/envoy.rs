@@ -81,19 +81,6 @@ impl Envoy {
         self.process.wait_for_port(self.port).await?;
         self.wait_for_stat("listener_manager.workers_started", 1)
             .await;
-        // Listeners do not wait for a Redis Cluster's slots, and keyed requests need them.
-        let wired = self.config.clone().wired();
-        let clusters = wired.bootstrap["static_resources"]["clusters"].as_array();
-        let is_redis = |cluster: &&Value| cluster["cluster_type"]["name"] == "envoy.clusters.redis";
-        for cluster in clusters.into_iter().flatten().filter(is_redis) {
-            let name = cluster["name"].as_str().unwrap();
-            eventually("the first look at the Redis Cluster", async || {
-                let stats = self.stats().await;
-                let count = |end| stats[&format!("cluster.{name}.{end}")];
-                (count("membership_total") + count("update_failure") > 0).then_some(())
-            })
-            .await;
-        }
         Ok(())
     }
 

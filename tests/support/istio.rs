@@ -19,9 +19,6 @@ impl Setup {
         Setup::REDIS.placed("Istio gateway", |_| Istio::read("gateway").flattened());
     pub const ISTIO_SIDECAR: Setup =
         Setup::REDIS.placed("Istio sidecar", |_| Istio::read("sidecar").flattened());
-    pub const ISTIO_WEBDIS: Setup = Setup::WEBDIS
-        .inline()
-        .placed("Istio with Webdis", |_| Istio::read("webdis").flattened());
 }
 
 /// What Istio would send to the proxy that a manifest selects, whose service is on port 8080.
@@ -134,7 +131,6 @@ impl Istio {
         if let Some(redis) = store["redis"].as_object_mut() {
             redis.retain(|name, _| name != "username" && name != "password_env");
         }
-        store.as_object_mut().unwrap().retain(|_, it| !it.is_null());
         self.config
             .settings(json!({"store": store, "caller": null}))
     }
@@ -151,15 +147,12 @@ impl Istio {
             "match": {"prefix": "/"},
             "route": {"cluster": cluster, "timeout": "0s", "retry_policy": {"retry_on": retry_on, "num_retries": 2}},
         }]}]);
-        let config = Store::Webdis
+        let config = Store::Memory
             .shipped_config()
             .process_env("INSTANCE_IP", "127.0.0.1")
             .process_env("IDEMPOTENCY_RECORD_KEY", Istio::RECORD_KEY)
             .process_env("IDEMPOTENCY_REDIS_PASSWORD", Istio::REDIS_PASSWORD)
             .edit_cluster("service", |service| service["name"] = cluster.into())
-            .edit_cluster("webdis", |webdis| {
-                webdis["name"] = "outbound|7379||webdis.redis.svc.cluster.local".into();
-            })
             .edit_listener("public", |listener| {
                 let members = listener.as_object_mut().unwrap();
                 members.remove("per_connection_buffer_limit_bytes");

@@ -23,7 +23,7 @@
 //! | [`Config`] | a shipped or given Envoy config, and edits to it; [`Config::released_module`] |
 //! | [`Envoy`] | its log, stats, reloads and restarts; fails the test if the VM crashed |
 //! | [`Redis`] | one server or a cluster, with commands and key listing |
-//! | [`Webdis`], [`Istio`] | a Webdis before one Redis; the Istio manifests as Envoy config |
+//! | [`Istio`] | the Istio manifests as Envoy config |
 //! | [`FaultProxy`] | late, lost or refused traffic in front of a server |
 //! | [`Upstream`], [`Reply`], [`Gate`] | the service: counts a run when the headers arrive |
 //! | [`Request`], [`Response`], [`Connection`], [`Raw`] | clients |
@@ -57,7 +57,6 @@ mod server;
 mod setup;
 mod spare;
 mod upstream;
-mod webdis;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -82,7 +81,6 @@ pub use self::server::replace_file;
 pub(crate) use self::setup::suite;
 pub use self::setup::{Setup, Shared, Stack, Store};
 pub use self::upstream::{Seen, Upstream};
-pub use self::webdis::Webdis;
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 

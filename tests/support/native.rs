@@ -118,7 +118,7 @@ fn translate(mut settings: Value, clusters: &Value) -> Value {
             return settings;
         }
         let mut clusters = clusters.as_array().unwrap().iter();
-        let cluster = clusters.find(|it| it["name"].as_str().unwrap().ends_with("redis"));
+        let cluster = clusters.find(|it| it["name"] == "idempotency_redis");
         let cluster = cluster.expect("the config has no cluster for Redis");
         let hosts = cluster["load_assignment"]["endpoints"][0]["lb_endpoints"].as_array();
         let url = |host: &Value| {
@@ -126,10 +126,6 @@ fn translate(mut settings: Value, clusters: &Value) -> Value {
             format!("redis://127.0.0.1:{port}")
         };
         redis.insert("url".into(), hosts.unwrap().iter().map(url).collect());
-        redis.remove("unsharded");
-        if cluster["cluster_type"].is_object() {
-            redis.insert("topology".into(), json!("cluster"));
-        }
     }
     settings
 }
@@ -139,7 +135,7 @@ fn remove_hops(bootstrap: &mut Value) {
         let parts = bootstrap["static_resources"][list].as_array_mut().unwrap();
         parts.retain(|part| {
             let name = part["name"].as_str().unwrap_or_default();
-            !name.starts_with("idempotency_") && name != "redis"
+            !name.starts_with("idempotency_")
         });
     }
 }

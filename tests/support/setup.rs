@@ -8,14 +8,13 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::spare::Spare;
-use super::{Config, Envoy, Redis, RedisOptions, Request, Response, Upstream, Webdis};
+use super::{Config, Envoy, Redis, RedisOptions, Request, Response, Upstream};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Store {
     Memory,
     Redis,
     RedisCluster,
-    Webdis,
 }
 
 impl Store {
@@ -24,7 +23,6 @@ impl Store {
             Store::Memory => Config::shipped("envoy/envoy.yaml"),
             Store::Redis => Config::shipped("envoy/redis.yaml"),
             Store::RedisCluster => Config::shipped("envoy/redis-cluster.yaml"),
-            Store::Webdis => Webdis::shipped_config(),
         }
     }
 
@@ -33,20 +31,14 @@ impl Store {
         self,
         config: Config,
         options: fn(RedisOptions) -> RedisOptions,
-    ) -> (Config, Option<Redis>, Option<Webdis>) {
+    ) -> (Config, Option<Redis>) {
         let servers = match self {
-            Store::Memory => return (config, None, None),
-            Store::Redis | Store::Webdis => Redis::single(),
+            Store::Memory => return (config, None),
+            Store::Redis => Redis::single(),
             Store::RedisCluster => Redis::cluster(),
         };
         let redis = options(servers).start().await;
-        let mut config = config.redis(&redis.ports());
-        let mut webdis = None;
-        if self == Store::Webdis {
-            let server = webdis.insert(Webdis::start(redis.ports()[0]).await);
-            config = config.replace_port(7379, server.port);
-        }
-        (config, Some(redis), webdis)
+        (config.redis(&redis.ports()), Some(redis))
     }
 }
 
@@ -69,7 +61,6 @@ impl Setup {
     pub const MEMORY: Setup = Setup::shipped(Store::Memory);
     pub const REDIS: Setup = Setup::shipped(Store::Redis);
     pub const CLUSTER: Setup = Setup::shipped(Store::RedisCluster);
-    pub const WEBDIS: Setup = Setup::shipped(Store::Webdis);
 
     pub const fn shipped(store: Store) -> Setup {
         let placement = Placement {
@@ -102,7 +93,7 @@ impl Setup {
     pub async fn start(self, edit: impl FnOnce(Config) -> Config) -> Stack {
         let upstream = Upstream::start();
         let config = (self.placement.config)(self.store).upstream(upstream.port);
-        let (mut config, redis, webdis) = self.store.start(config, RedisOptions::proxied).await;
+        let (mut config, redis) = self.store.start(config, RedisOptions::proxied).await;
         if !self.detached {
             config = config.settings(json!({"forward": null}));
         }
@@ -112,7 +103,6 @@ impl Setup {
             config,
             upstream,
             redis,
-            webdis,
         }
     }
 
@@ -179,7 +169,6 @@ pub struct Stack {
     pub config: Config,
     pub upstream: Upstream,
     pub redis: Option<Redis>,
-    pub webdis: Option<Webdis>,
 }
 
 impl Stack {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
-use idempotency_core::config::{Role, Topology};
+use idempotency_core::config::Role;
 use serde_json::json;
 use serde_norway::Value;
 
@@ -44,15 +44,10 @@ struct Listener<'a> {
 impl<'a> Addition<'a> {
     pub fn new(args: &'a Args, bootstrap: Value, discovered: Discovered) -> Result<Self> {
         let given = settings::given(args)?;
-        let mut whole = discovered.join(&bootstrap);
-        if args.update {
-            whole
-                .list_mut(LISTENERS)
-                .retain(|it| it.text("name") != STORE);
-        }
+        let whole = discovered.join(&bootstrap);
         Ok(Self {
             args,
-            parts: Parts::load(args.store.topology() == Topology::Cluster, args.module())?,
+            parts: Parts::load(args.module())?,
             native: native::Parts::load(args.module())?,
             settings: settings::starting(args, given.as_ref(), &whole)?,
             given,
@@ -210,7 +205,7 @@ impl<'a> Addition<'a> {
             self.native.name_metrics(&mut self.result);
             (vec![self.native.filter(&settings::text(&settings))], None)
         } else {
-            self.wire_store(&settings)?;
+            self.wire_store()?;
             if !args.inline {
                 let forward = self.add_origin(routed, place, listener, notes)?;
                 settings.insert("forward".into(), forward);
@@ -354,7 +349,7 @@ impl<'a> Addition<'a> {
                 .is_some_and(|it| it.config.store.cluster() == Some(STORE))
                 && lacks(STORE)
             {
-                self.wire_store(&settings::object(&plugin.settings)?)?;
+                self.wire_store()?;
             }
             if manager
                 .list("http_filters")
@@ -372,15 +367,12 @@ impl<'a> Addition<'a> {
     }
 
     /// Adds the Wasm module's way to the store that the options name, if they name one.
-    pub(super) fn wire_store(&mut self, settings: &Object) -> Result<()> {
+    pub(super) fn wire_store(&mut self) -> Result<()> {
         let store = &self.args.store;
         if self.args.native || !store.is_given() {
             return Ok(());
         }
-        let (hop, clusters) = match settings["store"]["redis"]["topology"].is_null() {
-            true => self.parts.proxied_store(store.addresses())?,
-            false => tunnel::wiring(self.args.module(), store)?,
-        };
+        let (hop, clusters) = tunnel::wiring(self.args.module(), store)?;
         self.insert_hop(hop)?;
         clusters
             .into_iter()

@@ -20,7 +20,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use idempotency_core::config::Module;
-use serde_norway::Value;
 
 use crate::check::{Findings, Severity};
 use crate::envoy::File;
@@ -75,10 +74,10 @@ impl Args {
     }
 
     /// Writes the store into `settings`, and keeps the user's other Redis settings.
-    fn write_store(&self, settings: &mut Object, bootstrap: &Value) -> Result<()> {
+    fn write_store(&self, settings: &mut Object) -> Result<()> {
         match self.native {
             true => self.store.write_native(settings),
-            false => self.store.write(settings, bootstrap),
+            false => self.store.write(settings),
         }
     }
 }

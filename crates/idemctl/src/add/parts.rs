@@ -1,9 +1,8 @@
 //! The pieces that `add` inserts, lifted from the shipped configs so that the two cannot drift.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_norway::Value;
 
-use super::store::Address;
 use crate::envoy::message::Message;
 use crate::envoy::plugin::{HOLD_FLAG, HOST_ENV_KEYS, Plugin};
 use crate::envoy::{self, CLUSTERS, LISTENERS, yaml};
@@ -24,12 +23,13 @@ pub struct Hop {
 }
 
 impl<'a> Parts<'a> {
-    pub fn load(redis_cluster: bool, module: &'a str) -> Result<Self> {
-        let source = match redis_cluster {
-            true => include_str!("../../../../envoy/redis-cluster.yaml"),
-            false => include_str!("../../../../envoy/redis.yaml"),
-        };
-        Self::of(source, module)
+    pub fn load(module: &'a str) -> Result<Self> {
+        Self::of(include_str!("../../../../envoy/redis.yaml"), module)
+    }
+
+    /// With the tunnel that also reaches the servers that a Sentinel or a node names.
+    pub fn with_named_servers(module: &'a str) -> Result<Self> {
+        Self::of(include_str!("../../../../envoy/redis-cluster.yaml"), module)
     }
 
     pub fn of(source: &str, module: &'a str) -> Result<Self> {
@@ -67,20 +67,6 @@ impl<'a> Parts<'a> {
         address.set("envoy_internal_address.server_listener_name", name);
         point(&mut cluster, name, [address]);
         Ok(Hop { listener, cluster })
-    }
-
-    /// The bridge before `redis_proxy`, and the cluster of Redis itself.
-    pub fn proxied_store(&self, redis: &[Address]) -> Result<(Hop, Vec<Value>)> {
-        const TARGET: &str = "typed_config.prefix_routes.catch_all_route.cluster";
-        let mut hop = self.hop(STORE)?;
-        let [bridge, proxy] = &mut network_filters(&mut hop.listener)[..] else {
-            bail!("the shipped store listener is not a bridge and a redis_proxy");
-        };
-        self.plugin_of(bridge);
-        let mut cluster = self.named(CLUSTERS, proxy.text(TARGET))?;
-        proxy.set(TARGET, REDIS);
-        point(&mut cluster, REDIS, redis.iter().map(Address::to_envoy));
-        Ok((hop, vec![cluster]))
     }
 
     /// The plugin of a Wasm filter, set to load the user's copy of the module.

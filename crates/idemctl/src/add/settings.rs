@@ -68,7 +68,7 @@ pub fn starting(args: &Args, given: Option<&Object>, whole: &Value) -> Result<Ob
             given.is_some() || (!args.update && !store["redis"]["topology"].is_null())
         };
         settings.retain(|name, it| name != "store" || is_shared(it));
-        args.write_store(&mut settings, whole)?;
+        args.write_store(&mut settings)?;
     }
     settings.remove("forward");
     if given.is_some() {
@@ -91,7 +91,7 @@ pub fn updated(args: &Args, given: Option<&Object>, old: &Object) -> Result<Obje
         if given.is_none_or(|it| !it.contains_key("store")) {
             settings.remove("store");
         }
-        args.write_store(&mut settings, &Value::Null)?;
+        args.write_store(&mut settings)?;
     }
     Ok(settings)
 }

@@ -9,8 +9,7 @@ use serde_norway::Value;
 
 use super::parts::STORE;
 use super::tls;
-use crate::envoy::message::{Message, same};
-use crate::envoy::{self, LISTENERS};
+use crate::envoy::message::Message;
 use crate::exit::Exit;
 
 #[derive(clap::Args)]
@@ -101,20 +100,6 @@ impl Args {
         }
     }
 
-    /// Whether a `redis_proxy` with these clusters already does all that the options ask for.
-    pub fn is_met_by_proxy(&self, clusters: &[Value]) -> bool {
-        let parts: Vec<_> = clusters.iter().flat_map(Value::descendants).collect();
-        let any_has = |field| parts.iter().any(|it| it.has(field));
-        let is_there = |address: &Address| parts.iter().any(|it| same(it, &address.to_envoy()));
-        let mut login = self.username.iter().chain(&self.password_env);
-        self.replicas.is_none()
-            && self.sentinel.is_empty()
-            && self.redis.iter().all(is_there)
-            && login.all(|name| parts.iter().any(|it| *it == name))
-            && (!self.redis_cluster || any_has("cluster_type"))
-            && (!self.tls.is_on() || any_has("transport_socket"))
-    }
-
     /// `store.redis`, which may have the user's other Redis settings.
     fn redis<'a>(&self, settings: &'a mut Map<String, Json>) -> Result<&'a mut Map<String, Json>> {
         ensure!(
@@ -126,6 +111,13 @@ impl Args {
         let redis = redis.filter(|it| {
             it.get("cluster").is_none_or(|name| name == STORE) && !it.contains_key("url")
         });
+        if redis
+            .as_ref()
+            .is_some_and(|redis| redis.contains_key("unsharded"))
+        {
+            return Err(Exit::Refused
+                .because("remove `unsharded` from --config; the tunnel has no use for it"));
+        }
         redis.with_context(|| {
             format!(
                 "give --redis or --sentinel, or another store in --config, not both; `store` can \
@@ -168,24 +160,9 @@ impl Args {
         Ok(())
     }
 
-    pub fn write(&self, settings: &mut Map<String, Json>, bootstrap: &Value) -> Result<()> {
+    pub fn write(&self, settings: &mut Map<String, Json>) -> Result<()> {
         let (redis, options) = (self.redis(settings)?, self.options());
         redis.insert("cluster".into(), STORE.into());
-        let present = envoy::named(bootstrap, LISTENERS, STORE);
-        let has_proxy = present.is_some_and(|it| !it.find_all(envoy::REDIS_PROXY).is_empty());
-        let is_unsharded = redis.get("unsharded").is_some_and(|flag| flag != false);
-        if has_proxy || is_unsharded {
-            let cause = match has_proxy {
-                true => format!("remove the listener {STORE} and its clusters first"),
-                false => "remove `unsharded`".into(),
-            };
-            return match options.is_empty() && !self.tls.is_on() {
-                true => Ok(()),
-                false => Err(Exit::Refused.because(format!(
-                    "these options need the wiring without redis_proxy; {cause}"
-                ))),
-            };
-        }
         let topology = format!("{:?}", self.topology()).to_lowercase();
         let given = redis.insert("topology".into(), topology.as_str().into());
         ensure!(

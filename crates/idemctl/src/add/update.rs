@@ -69,7 +69,7 @@ impl Addition<'_> {
         if args.native {
             self.native.copy_metadata(filters, &parsed);
         }
-        self.wire_store(&new)?;
+        self.wire_store()?;
         if let Some(path) = &args.module
             && self.result.has(LISTENERS)
         {

@@ -51,17 +51,6 @@ fn redis(site: &Site, settings: &RedisSettings, found: &mut Findings) -> Option<
     Some(())
 }
 
-pub fn one_host(cluster: &Value, found: &mut Findings) {
-    let name = cluster.text("name");
-    if envoy::endpoints(cluster).count() > 1 {
-        found.error(
-            "several-redis-hosts",
-            format!("cluster {name} has several hosts, so two copies of a request could both win"),
-            "list one primary, or use a Redis Cluster as envoy/redis-cluster.yaml does",
-        );
-    }
-}
-
 pub fn check_bridges(bootstrap: &Value, listener: &Value, found: &mut Findings) {
     let plugins = Plugin::find_all(listener);
     for bridge in plugins

@@ -6,11 +6,11 @@ use idempotency_core::config::Topology;
 use idempotency_core::store::direct::SEED;
 use serde_norway::Value;
 
-use super::{Findings, Site, store};
+use super::{Findings, Site};
 use crate::envoy::message::Message;
 use crate::envoy::{self, CLUSTERS};
 
-const FIX: &str = "copy it from envoy/stores/tunnel.yaml, or let `idemctl add` write the store";
+const FIX: &str = "let `idemctl add --update` write the store, with --redis or --sentinel";
 const LIFETIME: &str = "common_http_protocol_options.max_connection_duration";
 /// With the second that a name may take to be resolved again, a move is followed within five.
 const LONGEST_LIFETIME: Duration = Duration::from_secs(4);
@@ -59,23 +59,10 @@ pub fn check(
     let Some(seed) = site.cluster("the store's listener", seed, found) else {
         return;
     };
-    if !seed
-        .find_all("redis_proxy.v3.RedisProtocolOptions")
-        .is_empty()
-    {
-        found.error(
-            "broken-tunnel",
-            format!(
-                "cluster {} has a login for redis_proxy, which `topology` does not use",
-                seed.text("name")
-            ),
-            "remove it, and set store.redis.password_env, as `idemctl add --password-env` does",
-        );
-    }
     if topology != Topology::Single {
         return;
     }
-    store::one_host(seed, found);
+    one_host(seed, found);
     let lifetime = options.duration(LIFETIME);
     if lifetime.is_none_or(|it| it.is_zero() || it > LONGEST_LIFETIME) {
         found.warn(
@@ -83,6 +70,17 @@ pub fn check(
             "when the primary's name or address moves and the old one stays writable, open \
              connections go on using it",
             format!("set {LIFETIME}: 2s on cluster {name}"),
+        );
+    }
+}
+
+fn one_host(cluster: &Value, found: &mut Findings) {
+    let name = cluster.text("name");
+    if envoy::endpoints(cluster).count() > 1 {
+        found.error(
+            "several-redis-hosts",
+            format!("cluster {name} has several hosts, so two copies of a request could both win"),
+            "list one primary, or use a Redis Cluster as envoy/redis-cluster.yaml does",
         );
     }
 }

@@ -26,7 +26,6 @@ use message::Message;
 pub const LISTENERS: &str = "static_resources.listeners";
 pub const CLUSTERS: &str = "static_resources.clusters";
 pub const MANAGER: &str = ".HttpConnectionManager";
-pub const REDIS_PROXY: &str = ".RedisProxy";
 pub const JWT_AUTHN: &str = ".JwtAuthentication";
 /// The filter, listener and cluster of `envoy/filters/trace.yaml`.
 pub const TRACE: &str = "idempotency_trace";

@@ -96,7 +96,7 @@ pub fn protect(plan: &mut Plan, gateway: &Value, class: &Value) -> Result<()> {
         clusters: added(CLUSTER_TYPE),
     };
     plan.warn(old.as_ref(), &settings, &present, '/')?;
-    wiring.add_store(plan.args, path, &settings, &present)?;
+    wiring.add_store(plan.args, path, &present)?;
     let add = |kind: &'static str| {
         move |part: Value| {
             template(
@@ -262,7 +262,7 @@ impl Chain {
             wiring::native_filters(plan.args, path, settings)?
         } else {
             let variables = variables.iter().map(String::as_str).collect();
-            let filter = Parts::load(false, path)?.filter(&settings::text(settings), variables)?;
+            let filter = Parts::load(path)?.filter(&settings::text(settings), variables)?;
             (None, vec![parts::reader_for(&filter), filter])
         };
         let claims = yaml::parse(include_str!(

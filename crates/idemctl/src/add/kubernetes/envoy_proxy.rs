@@ -85,7 +85,7 @@ fn extend_bootstrap(native: bool, bootstrap: &mut Value) -> Result<()> {
         false => (
             "InternalListener",
             "bootstrap_extensions",
-            Parts::load(false, "")?.internal_listener_extension(),
+            Parts::load("")?.internal_listener_extension(),
         ),
     };
     if render::flow(bootstrap).contains(mark) {

@@ -104,12 +104,6 @@ pub fn protect(plan: &mut Plan, workload: &Workload) -> Result<()> {
     } = workload;
     let old = present.settings()?;
     let mut settings = plan.settings(&format!("{namespace}-{}", workload.owner), old.as_ref())?;
-    let is_store_given = plan.given.iter().any(|it| it.contains_key("store"));
-    if !is_store_given && present.wiring.has_proxy_for(plan.args) {
-        settings.extend(old.clone().and_then(|mut it| it.remove_entry("store")));
-    } else if present.wiring.has_proxy() && plan.args.store.is_given() {
-        plan.notes.push("warning: these options replace the store's wiring, so requests that run across this change end with an unknown outcome".into());
-    }
     if workload.is_gateway {
         // A sidecar answers 503 when its service drops the connection, perhaps after doing the work.
         settings
@@ -264,7 +258,7 @@ fn add_wasm(
         ));
     }
     let path = plan.args.module().trim_start_matches("file://");
-    wiring.add_store(plan.args, path, settings, &present.wiring)?;
+    wiring.add_store(plan.args, path, &present.wiring)?;
     patches.add_wiring(plan, wiring, present);
     Ok(plugins)
 }

@@ -236,11 +236,7 @@ impl Plan<'_> {
         self.notes
             .extend(old.into_iter().flat_map(|it| settings::hazards(it, new)));
         let has_tls = wiring.clusters.iter().any(|it| it.has("transport_socket"));
-        if has_tls
-            && self.args.store.is_given()
-            && !self.args.store.tls.is_on()
-            && !wiring.has_proxy_for(self.args)
-        {
+        if has_tls && self.args.store.is_given() && !self.args.store.tls.is_on() {
             self.notes.push(settings::TLS_IS_GONE.into());
         }
         let parsed = settings::parse(self.args, new)?;

@@ -1,7 +1,6 @@
 //! The Envoy config that a control plane is asked to patch in.
 
 use anyhow::Result;
-use idempotency_core::config::Topology;
 use serde_norway::Value;
 
 use super::template;
@@ -19,29 +18,11 @@ pub struct Wiring {
 }
 
 impl Wiring {
-    pub fn has_proxy(&self) -> bool {
-        let mut listeners = self.listeners.iter();
-        listeners.any(|it| !it.find_all(envoy::REDIS_PROXY).is_empty())
-    }
-
-    /// Such a wiring is kept: running requests could not write their results through the tunnel.
-    pub fn has_proxy_for(&self, args: &Args) -> bool {
-        self.has_proxy() && args.store.is_met_by_proxy(&self.clusters)
-    }
-
     /// `present` is what the input's own patches add.
-    pub fn add_store(
-        &mut self,
-        args: &Args,
-        module: &str,
-        settings: &Object,
-        present: &Self,
-    ) -> Result<()> {
+    pub fn add_store(&mut self, args: &Args, module: &str, present: &Self) -> Result<()> {
         if args.native {
             return Ok(());
-        } else if !args.store.is_given()
-            || (settings["store"]["redis"]["topology"].is_null() && present.has_proxy_for(args))
-        {
+        } else if !args.store.is_given() {
             let is_store = |it: &&Value| !it.text("name").starts_with(ORIGIN);
             self.listeners
                 .extend(present.listeners.iter().filter(is_store).cloned());
@@ -50,11 +31,7 @@ impl Wiring {
             parts::move_bridge(&mut self.listeners, module);
             return Ok(());
         }
-        let is_cluster = args.store.topology() == Topology::Cluster;
-        let (hop, clusters) = match settings["store"]["redis"]["topology"].is_null() {
-            true => Parts::load(is_cluster, module)?.proxied_store(args.store.addresses())?,
-            false => tunnel::wiring(module, &args.store)?,
-        };
+        let (hop, clusters) = tunnel::wiring(module, &args.store)?;
         self.listeners.push(hop.listener);
         self.clusters
             .extend([hop.cluster].into_iter().chain(clusters));
@@ -82,7 +59,7 @@ impl Wiring {
         let Hop {
             listener,
             mut cluster,
-        } = Parts::load(false, "")?.origin(name)?;
+        } = Parts::load("")?.origin(name)?;
         // Any service may speak HTTP/2, and end its stream after its last byte.
         cluster.at_mut("typed_extension_protocol_options")[HTTP_OPTIONS]
             .set(limits::MAX_REQUESTS, 1);
