@@ -192,7 +192,7 @@ class Mesh(world.Case):
 
     def test_6_a_released_manifest_keeps_its_records_through_an_upgrade(self):
         released = world.run(
-            "git", "-C", world.ROOT, "show", "d8c806c:envoy/istio/sidecar.yaml"
+            "git", "-C", world.ROOT, "show", "61393d4:envoy/istio/sidecar.yaml"
         ).stdout
         apply(
             released.replace(
@@ -202,13 +202,14 @@ class Mesh(world.Case):
         door = self.inside.giving("Authorization: ann")
         eventually("a replay", door.replays)
         first = door.send(name := fresh())
-        settings = {"caller": [{"header": "Authorization"}]}
+        claims = [{"jwt_claim": "iss"}, {"jwt_claim": "sub"}]
+        settings = {"caller": [PEER, *claims, {"header": "x-user"}], "max_wait": "7s"}
 
         def upgrade():
             store = ("--redis", "redis.redis.svc.cluster.local:6379")
             apply(add(self.sidecar_resources(), settings, store=store))
             eventually(
-                "the upgrade", lambda: "send_once" in self.orders.admin("/config_dump")
+                "the upgrade", lambda: "max_wait" in self.orders.admin("/config_dump")
             )
             time.sleep(3)
 

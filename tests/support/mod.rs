@@ -74,6 +74,7 @@ pub use self::ports::{free_port, free_ports, is_listening};
 pub use self::process::{Process, locate, succeed};
 pub use self::raw::Raw;
 pub use self::redis::{Node, Redis, RedisOptions};
+pub use self::release::released_file;
 pub use self::replicated::{PRIMARY_NAME, Replicated, Sentinel, Topology};
 pub use self::reply::{Gate, Reply};
 pub use self::response::Response;

@@ -6,20 +6,33 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use super::config::visit;
-use super::{Config, MODULE};
+use super::{Config, MODULE, NATIVE_MODULE};
 
 static RELEASE: LazyLock<PathBuf> =
     LazyLock::new(|| super::process::locate("scripts/released.sh", &[]));
 
+pub fn released_file(path: &str) -> PathBuf {
+    RELEASE.join(path)
+}
+
 impl Config {
     /// A file as the release shipped it, such as `envoy/redis.yaml`. It runs the built module.
     pub fn from_release(path: &str) -> Config {
-        Config::from_yaml(&std::fs::read_to_string(RELEASE.join(path)).unwrap())
+        Config::from_yaml(&std::fs::read_to_string(released_file(path)).unwrap())
     }
 
-    /// Runs the released module in every role.
+    /// Runs the released module in every role: the native one, if the config is for that.
     pub fn released_module(self) -> Config {
-        self.module(&RELEASE.join(MODULE))
+        if !self.native {
+            return self.module(&released_file(MODULE));
+        }
+        self.wired().edit(|root| {
+            visit(root, &mut |part| {
+                if let Some(module) = part.pointer_mut("/dynamic_module_config/module") {
+                    *module = json!({"local": {"filename": released_file(NATIVE_MODULE)}});
+                }
+            })
+        })
     }
 
     /// Runs the module in this file in every role.

@@ -1,5 +1,7 @@
 //! One Envoy with each module, before one service and one Redis.
 
+use serde_json::json;
+
 use crate::support::{Config, Envoy, Request, Setup, Stack, unique};
 
 pub struct Fleet {
@@ -9,7 +11,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Both Envoys get the release's `envoy/redis.yaml`, with the same edits.
+    /// Both Envoys get `envoy/redis.yaml` without `send_ids`, and with the same edits.
     pub async fn start(edit: impl FnOnce(Config) -> Config) -> Fleet {
         Fleet::differing(edit, |config| config).await
     }
@@ -20,8 +22,9 @@ impl Fleet {
         edit_built: impl FnOnce(Config) -> Config,
     ) -> Fleet {
         let mut common = None;
-        let edit = |config: Config| edit_built(common.insert(edit(config.patient())).clone());
-        let stack = AS_RELEASED.start(edit).await;
+        let format_1 = |config: Config| config.patient().settings(json!({"send_ids": false}));
+        let edit = |config| edit_built(common.insert(edit(format_1(config))).clone());
+        let stack = Setup::REDIS.start(edit).await;
         let released = common.unwrap().released_module().start().await;
         Fleet { stack, released }
     }
@@ -36,9 +39,6 @@ impl Fleet {
         [(released, built), (built, released)]
     }
 }
-
-pub const AS_RELEASED: Setup =
-    Setup::REDIS.placed("released", |_| Config::from_release("envoy/redis.yaml"));
 
 /// A new path under `prefix`, and one caller's POST to it that has the path as its key.
 pub fn operation(prefix: &str) -> (String, Request) {

@@ -1,4 +1,4 @@
-//! The built module writes format 2, which the released one cannot read.
+//! The built module writes format 2, and the released one format 1.
 
 use serde_json::json;
 
@@ -9,16 +9,16 @@ use crate::support::{Config, Gate, Reply};
 async fn fleet() -> Fleet {
     let bold = json!({"fail_open": true, "on_unknown_outcome": "rerun", "lease": "1s"});
     let lookup = json!({"cluster": "service", "path": "/outcomes/{run}", "not_run_after": null});
-    let careful = json!({"lookup": lookup, "on_unknown_outcome": "refuse"});
+    let careful = json!({"lookup": lookup, "on_unknown_outcome": "refuse", "send_ids": true});
     Fleet::differing(|it| it.settings(bold), |it: Config| it.settings(careful)).await
 }
 
 #[tokio::test]
 #[ignore = "make test-upgrade"]
-async fn the_release_refuses_format_2_in_every_state_and_never_runs_it() {
+async fn the_release_acts_on_format_2_in_every_state() {
     let fleet = fleet().await;
     let ([released, built], service) = (fleet.envoys(), &fleet.stack.upstream);
-    for status in [201, 504, 429] {
+    for (status, runs) in [(201, 1), (504, 2), (429, 2)] {
         let ((path, request), gate) = (operation(""), Gate::default());
         service.once(&path, Reply::status(status).wait(&gate));
         let running = request.begin(built.port);
@@ -26,14 +26,12 @@ async fn the_release_refuses_format_2_in_every_state_and_never_runs_it() {
         released
             .send(&request)
             .await
-            .assert_problem(503, "record-unreadable");
+            .assert_problem(409, "in-progress");
         gate.open();
         running.response().await.assert_fresh(status);
-        released
-            .send(&request)
-            .await
-            .assert_problem(503, "record-unreadable");
-        assert_eq!(service.runs(&path), 1);
+        let retry = request.send_until_settled(released.port).await;
+        assert_eq!((retry.status, retry.replayed()), (201, runs == 1));
+        assert_eq!(service.runs(&path), runs);
     }
 }
 

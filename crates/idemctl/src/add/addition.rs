@@ -18,6 +18,8 @@ use crate::envoy::{self, BUFFER_LIMIT, CLUSTERS, DEFAULT_BUFFER_LIMIT, LISTENERS
 use crate::exit::Exit;
 use crate::settings::Settings;
 
+const CODE: &str = "vm_config.code";
+
 pub struct Addition<'a> {
     pub args: &'a Args,
     pub given: Option<Object>,
@@ -29,6 +31,8 @@ pub struct Addition<'a> {
     pub origins: Vec<String>,
     pub notes: Vec<String>,
     parts: Parts<'a>,
+    /// Where the filter that is being updated gets the module, unless the options move it.
+    present_code: Option<Value>,
     settings: Object,
     /// Why listeners were left as they are.
     reasons: BTreeSet<&'static str>,
@@ -45,7 +49,22 @@ impl<'a> Addition<'a> {
     pub fn new(args: &'a Args, bootstrap: Value, discovered: Discovered) -> Result<Self> {
         let given = settings::given(args)?;
         let whole = discovered.join(&bootstrap);
+        let plugins = Plugin::find_all(&whole);
+        let mut filters = plugins
+            .iter()
+            .filter(|plugin| plugin.role() == Role::Filter);
+        // Before any other refusal, since this one says how to rewire an old store.
+        if let Some(error) = filters.clone().find_map(|filter| filter.parse().err())
+            && !args.update
+        {
+            return Err(
+                Exit::Refused.because(format!("the filter that is there would not load: {error}"))
+            );
+        }
+        let present = filters.find(|filter| filter.config.has(CODE));
+        let present = present.filter(|_| args.update && args.module.is_none());
         Ok(Self {
+            present_code: present.map(|filter| filter.config.at(CODE).clone()),
             args,
             parts: Parts::load(args.module())?,
             native: native::Parts::load(args.module())?,
@@ -372,7 +391,11 @@ impl<'a> Addition<'a> {
         if self.args.native || !store.is_given() {
             return Ok(());
         }
-        let (hop, clusters) = tunnel::wiring(self.args.module(), store)?;
+        let (mut hop, clusters) = tunnel::wiring(self.args.module(), store)?;
+        if let Some(code) = &self.present_code {
+            let bridge = &mut parts::network_filters(&mut hop.listener)[0];
+            bridge.at_mut("typed_config.config").set(CODE, code.clone());
+        }
         self.insert_hop(hop)?;
         clusters
             .into_iter()

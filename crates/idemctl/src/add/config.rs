@@ -5,6 +5,7 @@ use serde_norway::Value;
 
 use super::Args;
 use super::addition::Addition;
+use super::rewire::OldWiring;
 use crate::check;
 use crate::envoy::alias::{self, Link};
 use crate::envoy::message::Message;
@@ -28,8 +29,14 @@ pub fn run(args: &Args, file: &File, output: Output) -> Result<()> {
     };
     let discovered = Discovered::of_files(&bootstrap, listed.clone().unwrap_or_default(), path);
     let before = discovered.listeners.clone();
+    let mut old = match args.update && args.store.is_given() {
+        true => OldWiring::of(&discovered.join(&bootstrap), &args.store)?,
+        false => OldWiring::default(),
+    };
     let mut addition = Addition::new(args, bootstrap, discovered)?;
     addition.protect_listeners()?;
+    old.remove_from(&mut addition.result, &addition.discovered.listeners);
+    addition.notes.extend(old.notes);
     super::require_safety(&check::bootstrap(&addition.whole()))?;
     addition.notes.iter().for_each(|note| eprintln!("{note}"));
 

@@ -9,6 +9,7 @@ mod manager;
 mod native;
 mod origin;
 mod parts;
+mod rewire;
 mod settings;
 mod store;
 mod tls;

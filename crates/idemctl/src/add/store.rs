@@ -22,7 +22,7 @@ pub struct Args {
     redis: Vec<Address>,
     /// --redis is a node of a Redis Cluster, and may be repeated
     #[arg(long, requires = "redis", conflicts_with = "sentinel")]
-    redis_cluster: bool,
+    pub redis_cluster: bool,
     /// Keep records in the primary that this Sentinel names; may be repeated
     #[arg(long, value_name = "HOST:PORT", value_parser = Address::parse, value_delimiter = ',')]
     #[arg(requires = "primary")]
@@ -40,10 +40,10 @@ pub struct Args {
     replicas: Option<u8>,
     /// Redis's password is in this variable of Envoy's environment
     #[arg(long, value_name = "VARIABLE", requires = "servers")]
-    password_env: Option<String>,
+    pub password_env: Option<String>,
     /// The ACL user that the password belongs to
     #[arg(long, value_name = "NAME", requires = "password_env")]
-    username: Option<String>,
+    pub username: Option<String>,
     /// Like --password-env, for the Sentinels themselves
     #[arg(long, value_name = "VARIABLE", requires = "primary")]
     sentinel_password_env: Option<String>,
@@ -69,6 +69,11 @@ impl Address {
             host: host.trim_matches(['[', ']']).into(),
             port: port.parse::<NonZeroU16>().ok().context(expected)?.get(),
         })
+    }
+
+    pub fn is(&self, endpoint: &Value) -> bool {
+        endpoint.text("socket_address.address") == self.host
+            && endpoint.number("socket_address.port_value") == Some(self.port.into())
     }
 
     pub fn to_envoy(&self) -> Value {

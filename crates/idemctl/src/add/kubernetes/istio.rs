@@ -104,14 +104,17 @@ pub fn protect(plan: &mut Plan, workload: &Workload) -> Result<()> {
     } = workload;
     let old = present.settings()?;
     let mut settings = plan.settings(&format!("{namespace}-{}", workload.owner), old.as_ref())?;
+    // A new caller would leave the records behind, so only --config brings one.
+    let keeps_policy = old.is_some() && plan.given.is_none();
     if workload.is_gateway {
         // A sidecar answers 503 when its service drops the connection, perhaps after doing the work.
         settings
             .entry("unknown_statuses")
             .or_insert(json!([502, 503, 504]));
-    } else if settings::parse(plan.args, &settings)?
-        .active()
-        .any(|it| it.caller.is_none())
+    } else if !keeps_policy
+        && settings::parse(plan.args, &settings)?
+            .active()
+            .any(|it| it.caller.is_none())
     {
         return Err(Exit::Refused.because(WHO_CALLS));
     }

@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use serde_norway::Value;
 
-use super::Args;
 use super::settings::{self, Object};
+use super::{Args, rewire};
 use crate::check;
 use crate::envoy::message::Message;
 use crate::envoy::{File, render};
@@ -235,6 +235,24 @@ impl Plan<'_> {
     ) -> Result<()> {
         self.notes
             .extend(old.into_iter().flat_map(|it| settings::hazards(it, new)));
+        for listener in wiring
+            .listeners
+            .iter()
+            .filter(|_| self.args.store.is_given())
+        {
+            self.notes.extend(rewire::compare(
+                listener,
+                &wiring.clusters,
+                &self.args.store,
+            )?);
+        }
+        let is_rewired = |old: &Object| {
+            settings::parse(self.args, old)
+                .is_err_and(|error| error.to_string().starts_with("store"))
+        };
+        if old.is_some_and(is_rewired) {
+            self.notes.push("warning: this replaces the store's wiring, so requests that run across the change end with an unknown outcome".into());
+        }
         let has_tls = wiring.clusters.iter().any(|it| it.has("transport_socket"));
         if has_tls && self.args.store.is_given() && !self.args.store.tls.is_on() {
             self.notes.push(settings::TLS_IS_GONE.into());
