@@ -68,7 +68,9 @@ async fn send_both_ways(request: Request, key: &str, port: u16) {
 #[tokio::test]
 async fn keyed_and_unkeyed_requests_reach_the_service_alike() {
     let (upstream, certificates) = (Upstream::start(), certificates());
-    let added = idemctl("add -").input(edge(certificates.path())).ok();
+    let added = idemctl("add - --memory")
+        .input(edge(certificates.path()))
+        .ok();
     assert!(
         added.err.contains("listener tunnel: left as it is"),
         "{}",
@@ -171,7 +173,7 @@ async fn an_inline_filter_on_a_redis_cluster_takes_the_given_settings() {
 fn running_it_twice_changes_nothing() {
     let inputs = [edge(Path::new("/certs")), plain_with(|_| {})];
     for input in inputs {
-        for options in ["", "--redis redis.test:6379"] {
+        for options in ["--memory", "--redis redis.test:6379"] {
             let add = |text: &str| idemctl(&format!("add - {options}")).input(text).ok().out;
             let once = add(&input);
             assert!(once.contains("idempotency.wasm"));
@@ -220,7 +222,9 @@ fn camel_case_json_from_windows_stays_json() {
     ] {
         text = text.replace(snake, camel);
     }
-    let added = idemctl("add -").input(format!("\u{feff}{text}")).ok();
+    let added = idemctl("add - --memory")
+        .input(format!("\u{feff}{text}"))
+        .ok();
     assert_eq!(
         added.json()["staticResources"]["listeners"][1]["name"],
         "idempotency_origin"
@@ -268,10 +272,10 @@ async fn routes_under_a_matcher_are_sent_once_like_the_others() {
     });
     let host = json!({"name": "service", "domains": ["*"], "matcher": {"matcher_tree": tree}});
     let plain = plain_with(|manager| manager["route_config"]["virtual_hosts"][0] = host);
-    idemctl("add - --inline")
+    idemctl("add - --inline --memory")
         .input(&plain)
         .fails(1, "unsafe-retry");
-    let added = idemctl("add -").input(plain).ok().out;
+    let added = idemctl("add - --memory").input(plain).ok().out;
 
     let upstream = Upstream::start();
     let config = Config::from_yaml(&added).upstream(upstream.port);
@@ -319,8 +323,16 @@ fn what_it_cannot_handle_is_refused_by_name() {
             json!({"dynamic_resources": {"lds_config": {"ads": {}}}}).to_string(),
             "LDS",
         ),
-        ("", needs_client.clone(), "%DOWNSTREAM_PEER_SUBJECT%"),
-        ("--inline", with_route("route", retries), "unsafe-retry"),
+        (
+            "--memory",
+            needs_client.clone(),
+            "%DOWNSTREAM_PEER_SUBJECT%",
+        ),
+        (
+            "--inline --memory",
+            with_route("route", retries),
+            "unsafe-retry",
+        ),
         (
             "--redis redis.test:6379",
             taken,
@@ -335,14 +347,14 @@ fn what_it_cannot_handle_is_refused_by_name() {
             ""
         );
     }
-    idemctl("add - --inline").input(needs_client).ok();
+    idemctl("add - --inline --memory").input(needs_client).ok();
 }
 
 #[test]
 fn bad_input_names_its_cause() {
     idemctl("add missing.yaml").fails(2, "missing.yaml");
-    idemctl("add -").input("a: [").fails(2, "line");
-    idemctl("add -")
+    idemctl("add - --memory").input("a: [").fails(2, "line");
+    idemctl("add - --memory")
         .input("ttl: 1h")
         .fails(2, "not an Envoy config");
     idemctl(&format!("add {PLAIN} --listener pubic")).fails(2, "there are: public");
@@ -355,7 +367,10 @@ fn bad_input_names_its_cause() {
 #[tokio::test]
 async fn an_http2_service_that_ends_its_stream_late_holds_up_no_other_request() {
     let plain = Config::shipped(PLAIN).http2_cluster("service");
-    let added = idemctl("add -").input(plain.bootstrap.to_string()).ok().out;
+    let added = idemctl("add - --memory")
+        .input(plain.bootstrap.to_string())
+        .ok()
+        .out;
     let upstream = Upstream::start();
     let config = Config::from_yaml(&added).upstream(upstream.port).workers(1);
     let envoy = config.start().await;

@@ -19,7 +19,11 @@ async fn the_origin_has_room_above_the_users_header_limits() {
     let input = Config::from_yaml(&input).edit_cluster("service", |service| {
         service["common_http_protocol_options"]["max_response_headers_kb"] = 200.into();
     });
-    let added = add_with("", json!({"caller": []}), &input.bootstrap.to_string());
+    let added = add_with(
+        "--memory",
+        json!({"caller": []}),
+        &input.bootstrap.to_string(),
+    );
     assert!(!added.err.contains("warning"), "{}", added.err);
     let upstream = Upstream::start();
     let envoy = Config::from_yaml(&added.out)
@@ -45,11 +49,15 @@ async fn users_behind_one_service_token_are_never_merged() {
     let issuer = "issuer: members.test";
     let from = "from_headers: [{name: x-service, value_prefix: 'Bearer '}]";
     let input = edge(certificates.path()).replace(issuer, &format!("{issuer}\n{:18}{from}", ""));
-    idemctl("add -")
+    idemctl("add - --memory")
         .input(&input)
         .fails(1, "provider members does not take its token");
 
-    let added = add_with("", json!({"caller": [{"header": "Authorization"}]}), &input);
+    let added = add_with(
+        "--memory",
+        json!({"caller": [{"header": "Authorization"}]}),
+        &input,
+    );
     let envoy = Config::from_yaml(&added.out)
         .upstream(upstream.port)
         .start()
@@ -65,42 +73,31 @@ async fn users_behind_one_service_token_are_never_merged() {
     }
 }
 
-#[tokio::test]
-async fn two_services_are_told_to_take_a_namespace_each() {
-    let config = Config::shipped(PLAIN).cluster("other", 8080).edit(|root| {
-        let listeners = root["static_resources"]["listeners"]
-            .as_array_mut()
-            .unwrap();
-        let twin = listeners[0].to_string().replace("public", "second");
-        let twin = twin.replace(r#""cluster":"service""#, r#""cluster":"other""#);
-        listeners.push(twin.replace("10000", "10001").parse().unwrap());
-    });
-    let input = config.bootstrap.to_string();
-    for options in ["", "--redis 127.0.0.1:6379"] {
-        let added = idemctl(&format!("add - {options}")).input(&input).ok();
-        assert_eq!(added.err.matches("warning[namespace-shared]").count(), 1);
-        let report = idemctl("check -").input(added.out).json();
-        assert_eq!(report["findings"][2]["code"], "namespace-shared");
+#[test]
+fn a_new_filter_needs_a_store() {
+    for module in ["", "--native"] {
+        let refusal = idemctl(&format!("add {PLAIN} {module}")).fails(2, "safe for one Envoy only");
+        let choices = ["--redis", "--sentinel", "--memory"];
+        assert!(choices.iter().all(|choice| refusal.err.contains(choice)));
+        assert_eq!(refusal.out, "");
     }
+    idemctl(&format!("add {PLAIN} --memory --redis a:1")).fails(2, "cannot be used");
 
-    let apart = ["public", "second"].iter().fold(input, |text, name| {
-        let added = add_with(
-            &format!("--listener {name}"),
-            json!({"namespace": name, "caller": []}),
-            &text,
+    let store = |ran: &Ran| Config::from_yaml(&ran.out).setting("store");
+    let (input, small) = (plain_with(|_| {}), json!({"memory": {"max_size": "1MiB"}}));
+    assert_eq!(
+        store(&add_with("--memory", json!({}), &input)),
+        json!({"memory": {}})
+    );
+    let added = add_with("", json!({"store": small}), &input);
+    for options in ["--update", "--update --memory"] {
+        assert_eq!(
+            store(&add_with(options, json!({"ttl": "1h"}), &added.out)),
+            small
         );
-        assert!(!added.err.contains("warning"), "{}", added.err);
-        added.out
-    });
-    let upstream = Upstream::start();
-    let envoy = Config::from_yaml(&apart)
-        .upstream(upstream.port)
-        .start()
-        .await;
-    for name in ["public", "second"] {
-        let request = Request::post("/pay").key("k");
-        request.send(envoy.port_of(name)).await.assert_fresh(201);
     }
+    let moved = add_with("--update --redis a:1", json!({}), &added.out);
+    assert!(moved.err.contains("the store changes"), "{}", moved.err);
 }
 
 #[test]

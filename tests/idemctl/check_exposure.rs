@@ -113,7 +113,7 @@ fn the_store_is_not_reached_by_another_name_or_over_tcp() {
 async fn a_client_cannot_send_a_request_round_an_added_origin() {
     let unguarded = with_action("cluster_header", "x-to".into());
     assert_finds(unguarded, &["warning origin-loops"]);
-    let added = add_with("", json!({"caller": []}), &plain_with(by_header));
+    let added = add_with("--memory", json!({"caller": []}), &plain_with(by_header));
     assert!(!added.err.contains("warning"), "{}", added.err);
     let upstream = Upstream::start();
     let config = Config::from_yaml(&added.out).upstream(upstream.port);
@@ -150,13 +150,13 @@ fn two_servers(edit_first: impl FnOnce(&mut Value)) -> String {
 
 #[test]
 fn a_client_must_not_choose_another_listeners_origin() {
-    let add = idemctl("add -").input(two_servers(by_header));
+    let add = idemctl("add - --memory").input(two_servers(by_header));
     add.fails(1, "error[origin-exposed]");
 }
 
 #[test]
 fn an_origin_with_other_routes_is_picked_by_server_name_and_never_by_host() {
-    let added = add_with("", json!({"caller": []}), &two_servers(|_| {}));
+    let added = add_with("--memory", json!({"caller": []}), &two_servers(|_| {}));
     let forward = |cluster| json!({"cluster": cluster, "timeout": "15s"});
     let picked_by = |condition: &str| {
         let partners = forward("idempotency_origin_2");

@@ -39,7 +39,7 @@ async fn add_keeps_a_key_in_x_request_id_from_being_replaced_or_marked_as_traced
         manager["use_remote_address"] = true.into();
         manager["tracing"] = json!({"random_sampling": {"value": 100}});
     });
-    let added = add_with("", json!({"header": "X-Request-ID"}), &input);
+    let added = add_with("--memory", json!({"header": "X-Request-ID"}), &input);
     let upstream = Upstream::start();
     let config = Config::from_yaml(&added.out).upstream(upstream.port);
     let id = "3f2b8c1e-7a44-4d0b-9c55-0e6a1d2f9b77";
@@ -68,7 +68,7 @@ async fn envoy_does_not_make_up_a_key_that_is_required() {
     let settings = json!({"header": "X-Request-ID", "require_key": true});
     let preserved = with(shipped(), "preserve_external_request_id", true.into());
     assert_finds(preserved.settings(settings.clone()), KEY);
-    let added = add_with("", settings, &plain_with(|_| {}));
+    let added = add_with("--memory", settings, &plain_with(|_| {}));
     let upstream = Upstream::start();
     let config = Config::from_yaml(&added.out).upstream(upstream.port);
     let refused = config.start().await.send(&Request::post("/pay")).await;
@@ -162,7 +162,7 @@ fn a_caller_header_may_be_removed_only_for_a_filter_to_set() {
 #[test]
 fn an_unset_caller_is_a_warning_that_says_what_to_write() {
     const UNSET: &[&str] = &["warning caller-unset"];
-    let added = idemctl("add -").input(plain_with(|_| {})).ok();
+    let added = idemctl("add - --memory").input(plain_with(|_| {})).ok();
     let checked = idemctl("check -").input(added.out).ok();
     for text in [added.err, checked.out] {
         assert!(text.contains("warning[caller-unset]"), "{text}");

@@ -35,7 +35,7 @@ async fn an_added_origin_marks_every_answer_after_a_redirect_and_no_other() {
     let input = plain_with(|it| it["route_config"]["virtual_hosts"][0]["routes"] = routes);
     let upstream = Upstream::start();
     // The filter strips the mark, so the origin is given a port and asked directly.
-    let config = Config::from_yaml(&idemctl("add -").input(input).ok().out)
+    let config = Config::from_yaml(&idemctl("add - --memory").input(input).ok().out)
         .upstream(upstream.port)
         .edit(|root| {
             let resources = &mut root["static_resources"];

@@ -192,8 +192,8 @@ async fn verify_asks_first_and_says_why_a_path_is_not_protected() {
 #[tokio::test]
 async fn an_update_turns_observing_into_enforcing() {
     let plain = fs::read_to_string(crate::support::repo_path(PLAIN)).unwrap();
-    let observing = add_with("", json!({"mode": "observe", "caller": []}), &plain).out;
-    let left = add_with("", json!({"caller": []}), &observing);
+    let observing = add_with("--memory", json!({"mode": "observe", "caller": []}), &plain).out;
+    let left = add_with("--memory", json!({"caller": []}), &observing);
     assert!(
         left.out == observing && left.err.contains("--update"),
         "{}",
@@ -263,7 +263,7 @@ async fn a_transcoder_stands_behind_the_filter_in_one_envoy() {
         .http2_cluster("service")
         .bootstrap
         .to_string();
-    let added = add_with("", json!({"caller": []}), &input).out;
+    let added = add_with("--memory", json!({"caller": []}), &input).out;
     assert_eq!(findings_in(&added), [""; 0]);
     let upstream = Upstream::start();
     let envoy = Config::from_yaml(&added)
@@ -289,9 +289,11 @@ async fn a_transcoder_stands_behind_the_filter_in_one_envoy() {
 fn routes_for_grpc_alone_need_the_native_module() {
     let route = "/route_config/virtual_hosts/0/routes/0";
     let input = plain_with(|it| it.pointer_mut(route).unwrap()["match"]["grpc"] = json!({}));
-    idemctl("add -").input(&input).fails(1, "only gRPC calls");
+    idemctl("add - --memory")
+        .input(&input)
+        .fails(1, "only gRPC calls");
     assert!(
-        add_with("--native", json!({"grpc": true}), &input)
+        add_with("--native --memory", json!({"grpc": true}), &input)
             .out
             .contains("libidempotency.so")
     );
@@ -300,7 +302,7 @@ fn routes_for_grpc_alone_need_the_native_module() {
         r#""cluster":"service","retry_policy":{"retry_on":"unavailable"}"#,
     );
     let settings = TempFile::new(".json", r#"{"grpc": true}"#);
-    idemctl(&format!("add - --native --config {settings}"))
+    idemctl(&format!("add - --native --memory --config {settings}"))
         .input(retried)
         .fails(1, "unsafe-retry");
 }

@@ -15,11 +15,13 @@ fn nested(depth: usize, core: &str) -> String {
 fn an_empty_file_fails_the_check_but_is_default_settings() {
     for text in ["", " \r\n", "# to do\n", "\u{feff}---\n"] {
         assert_eq!(findings_in(text), ["error empty-file"]);
-        idemctl(&format!("add {PLAIN} --config -")).input(text).ok();
+        idemctl(&format!("add {PLAIN} --memory --config -"))
+            .input(text)
+            .ok();
     }
     let json = TempFile::new(".json", "");
     assert_eq!(idemctl(&format!("check {json}")).run().code, 1);
-    idemctl(&format!("add {PLAIN} --config {json}")).ok();
+    idemctl(&format!("add {PLAIN} --memory --config {json}")).ok();
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What `add` and `check` print for Kubernetes. `make test-mesh` and `make test-gateway` run it.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -174,6 +175,39 @@ fn each_gateway_that_a_selector_takes_is_protected() {
         .replace("istio-system", "inner");
     let printed = add(&format!("{input}---\n{other}"), OPTIONS).ok().out;
     assert_eq!(printed.matches("kind: EnvoyFilter").count(), 2);
+}
+
+#[test]
+fn gateways_share_a_namespace_and_a_sidecar_has_its_own() {
+    let (_file, options) = settings(json!({"caller": []}));
+    let [api, ingress, sidecar] = ["gateway-api", "istio-gateway", "sidecar"].map(resources);
+    let namespaces = |parts: &[&str]| {
+        let added = add(&parts.join("---\n"), &options).json();
+        let items = added["items"].as_array().unwrap().iter();
+        let settings = items.map(|item| &item["spec"]["pluginConfig"]);
+        let names = settings.filter_map(|settings| settings["namespace"].as_str());
+        names.map(String::from).collect::<BTreeSet<_>>()
+    };
+    let together = namespaces(&[&api, &ingress]);
+    assert_eq!(together.len(), 1);
+    assert_eq!(namespaces(&[&ingress, &api]), together);
+    assert_eq!(namespaces(&[&api, &ingress, &sidecar]).len(), 2);
+    let earlier = add(&api, &options).ok().out;
+    assert_eq!(namespaces(&[&ingress, &earlier]), namespaces(&[&api]));
+}
+
+#[test]
+fn a_new_filter_needs_a_store() {
+    for name in ["gateway-api", "envoy-gateway", "sidecar"] {
+        add(&resources(name), "--module oci://idempotency").fails(2, "needs a store");
+    }
+    let added = add(
+        &resources("gateway-api"),
+        "--module oci://idempotency --memory",
+    )
+    .ok();
+    assert!(added.err.contains("each pod keeps its own records"));
+    assert!(!added.out.contains("idempotency_store"));
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod drain;
 mod failover;
 mod files;
 mod kubernetes;
+mod namespaces;
 mod ordinary;
 mod records;
 mod settle;

@@ -60,7 +60,7 @@ impl Shop {
     async fn start(options: &str, tracer: Value) -> Shop {
         let (service, mirror, certificates) =
             (Upstream::start(), Upstream::start(), certificates());
-        let added = idemctl(&format!("add - {options}"))
+        let added = idemctl(&format!("add - --memory {options}"))
             .input(input(&certificates, &tracer))
             .ok();
         let config = Config::from_yaml(&added.out).upstream(service.port);

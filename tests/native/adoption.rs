@@ -122,7 +122,7 @@ fn add_copies_the_claims_and_refuses_an_unsafe_retry() {
         let filters = &mut it["filter_chains"][0]["filters"][0]["typed_config"]["http_filters"];
         filters.as_array_mut().unwrap().insert(0, jwt);
     });
-    let (ok, result, notes) = idemctl("add - --native", &verified.bootstrap.to_string());
+    let (ok, result, notes) = idemctl("add - --native --memory", &verified.bootstrap.to_string());
     assert!(
         ok && result.contains("%DYNAMIC_METADATA(envoy.filters.http.jwt_authn)%"),
         "{notes}"
@@ -130,7 +130,7 @@ fn add_copies_the_claims_and_refuses_an_unsafe_retry() {
 
     let retries = json!({"match": {"prefix": "/"}, "route": {"cluster": "service", "retry_policy": {"retry_on": "reset"}}});
     let (ok, result, notes) = idemctl(
-        "add - --native",
+        "add - --native --memory",
         &plain().route(retries).bootstrap.to_string(),
     );
     assert!(

@@ -8,6 +8,7 @@ use serde_json::json;
 use serde_norway::Value;
 
 use super::manager::{self, Need, expose_claims, preserve_key};
+use super::namespaces::Namespaces;
 use super::parts::{self, Hop, ORIGIN, Parts, REDIS, STORE};
 use super::settings::{self, Object};
 use super::{Args, idle, logs, native, origin, store, trace, tunnel};
@@ -34,6 +35,7 @@ pub struct Addition<'a> {
     /// Where the filter that is being updated gets the module, unless the options move it.
     present_code: Option<Value>,
     settings: Object,
+    namespaces: Namespaces,
     /// Why listeners were left as they are.
     reasons: BTreeSet<&'static str>,
 }
@@ -69,6 +71,7 @@ impl<'a> Addition<'a> {
             parts: Parts::load(args.module())?,
             native: native::Parts::load(args.module())?,
             settings: settings::starting(args, given.as_ref(), &whole)?,
+            namespaces: Namespaces::choose(&whole, discovered.listeners.len(), &args.listener),
             given,
             result: bootstrap,
             discovered,
@@ -208,6 +211,15 @@ impl<'a> Addition<'a> {
         notes: &mut Vec<String>,
     ) -> Result<Option<u64>> {
         let (args, mut settings) = (self.args, self.settings.clone());
+        store::require_one(&settings)?;
+        if !settings.contains_key("namespace")
+            && let Some(namespace) = self.namespaces.of(listener.config)?
+        {
+            notes.push(format!(
+                "its records are in the namespace {namespace}; a Redis user needs the key pattern ~{namespace}:*"
+            ));
+            settings.insert("namespace".into(), namespace.into());
+        }
         let place = order::place_among(manager.list("http_filters"), self.protects_calls());
         notes.extend(expose_claims(manager));
         notes.extend(idle::close_early(&mut self.result, routed));
@@ -388,7 +400,7 @@ impl<'a> Addition<'a> {
     /// Adds the Wasm module's way to the store that the options name, if they name one.
     pub(super) fn wire_store(&mut self) -> Result<()> {
         let store = &self.args.store;
-        if self.args.native || !store.is_given() {
+        if self.args.native || !store.names_redis() {
             return Ok(());
         }
         let (mut hop, clusters) = tunnel::wiring(self.args.module(), store)?;

@@ -29,7 +29,7 @@ pub fn run(args: &Args, file: &File, output: Output) -> Result<()> {
     };
     let discovered = Discovered::of_files(&bootstrap, listed.clone().unwrap_or_default(), path);
     let before = discovered.listeners.clone();
-    let mut old = match args.update && args.store.is_given() {
+    let mut old = match args.update && args.store.names_redis() {
         true => OldWiring::of(&discovered.join(&bootstrap), &args.store)?,
         false => OldWiring::default(),
     };

@@ -6,6 +6,7 @@ mod idle;
 mod kubernetes;
 mod logs;
 mod manager;
+mod namespaces;
 mod native;
 mod origin;
 mod parts;
@@ -77,6 +78,7 @@ impl Args {
     /// Writes the store into `settings`, and keeps the user's other Redis settings.
     fn write_store(&self, settings: &mut Object) -> Result<()> {
         match self.native {
+            _ if self.store.memory => store::write_memory(settings),
             true => self.store.write_native(settings),
             false => self.store.write(settings),
         }

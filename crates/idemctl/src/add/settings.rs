@@ -8,9 +8,12 @@ use serde_norway::Value;
 use super::Args;
 use crate::envoy::plugin::Plugin;
 use crate::envoy::{File, order};
+use crate::exit::Exit;
 use crate::settings::Settings;
 
 pub type Object = serde_json::Map<String, Json>;
+
+pub const DEFAULT_NAMESPACE: &str = "idempotency";
 
 /// What `add` derives, and so keeps through an update that does not give them.
 const WIRING: [&str; 8] = [
@@ -23,21 +26,24 @@ const WIRING: [&str; 8] = [
     "namespace",
     "protection",
 ];
-/// A record's id depends on these.
-const IDENTITY: [&str; 6] = [
-    "namespace",
-    "caller",
-    "key_scope",
-    "key",
-    "key_from_body",
-    "header",
-];
+/// A record's id depends on these, and on the namespace.
+const IDENTITY: [&str; 5] = ["caller", "key_scope", "key", "key_from_body", "header"];
 
 pub fn object(text: &str) -> Result<Object> {
     match text.trim() {
         "" => Ok(Object::new()),
         text => serde_json::from_str(text).context("the filter's settings are not a JSON object"),
     }
+}
+
+pub fn namespace(settings: &Object) -> &str {
+    let written = settings.get("namespace").and_then(Json::as_str);
+    written.unwrap_or(DEFAULT_NAMESPACE)
+}
+
+pub fn is_in_memory(settings: &Object) -> bool {
+    let store = settings.get("store");
+    store.is_none_or(|store| store.get("memory").is_some())
 }
 
 /// Those of `--config`.
@@ -62,10 +68,16 @@ pub fn starting(args: &Args, given: Option<&Object>, whole: &Value) -> Result<Ob
         Some(given) => given.clone(),
         None => object(present.map_or("", |plugin| &plugin.settings))?,
     };
+    if given.is_none() {
+        // That depends on the listener's services.
+        settings.remove("namespace");
+    }
     if args.store.is_given() {
-        // One with a topology is the tunnel's, which the new listener will share.
-        let is_shared = |store: &Json| {
-            given.is_some() || (!args.update && !store["redis"]["topology"].is_null())
+        // The new listener will share the tunnel, or the memory store and its size.
+        let is_shared = |store: &Json| match args.store.memory {
+            _ if given.is_some() => true,
+            true => store.get("memory").is_some(),
+            false => !args.update && !store["redis"]["topology"].is_null(),
         };
         settings.retain(|name, it| name != "store" || is_shared(it));
         args.write_store(&mut settings)?;
@@ -87,8 +99,17 @@ pub fn updated(args: &Args, given: Option<&Object>, old: &Object) -> Result<Obje
     for (name, value) in kept {
         settings.entry(name).or_insert(value.clone());
     }
+    if namespace(&settings) != namespace(old) {
+        return Err(Exit::Refused.because(format!(
+            "the filter has the namespace {}, and an update never changes one, since retries would \
+             run again; leave `namespace` out of --config, or see \"Changing the caller or the \
+             namespace\" in docs/rollout.md",
+            namespace(old)
+        )));
+    }
     if args.store.is_given() {
-        if given.is_none_or(|it| !it.contains_key("store")) {
+        let stays_in_memory = args.store.memory && is_in_memory(old);
+        if !stays_in_memory && given.is_none_or(|it| !it.contains_key("store")) {
             settings.remove("store");
         }
         args.write_store(&mut settings)?;
@@ -139,6 +160,9 @@ pub fn hazards(old: &Object, new: &Object) -> Vec<String> {
         )
     };
     let mut notes: Vec<_> = IDENTITY.into_iter().filter(differs).map(moved).collect();
+    if is_in_memory(old) != is_in_memory(new) {
+        notes.push("warning: the store changes, so a retry across this change finds no record and runs again".into());
+    }
     let redis = |it: &Object| it.get("store").map_or(Json::Null, |it| it["redis"].clone());
     let (before, after) = (redis(old), redis(new));
     let has_tls = |it: &Json| it["url"].to_string().contains("rediss:");

@@ -17,7 +17,7 @@ use crate::exit::Exit;
 #[command(group = clap::ArgGroup::new("servers").args(["redis", "sentinel"]))]
 #[group(skip)]
 pub struct Args {
-    /// Keep records in this Redis [default: in Envoy's memory]
+    /// Keep records in this Redis
     #[arg(long, value_name = "HOST:PORT", value_parser = Address::parse, value_delimiter = ',')]
     redis: Vec<Address>,
     /// --redis is a node of a Redis Cluster, and may be repeated
@@ -35,6 +35,9 @@ pub struct Args {
         conflicts_with = "redis"
     )]
     primary: Option<String>,
+    /// Keep records in Envoy's memory until it restarts. Safe for one Envoy only
+    #[arg(long, conflicts_with = "servers")]
+    pub memory: bool,
     /// Send a request only when this many replicas hold its claim: all that a primary has
     #[arg(long, value_name = "N", requires = "servers")]
     replicas: Option<u8>,
@@ -93,8 +96,12 @@ impl Args {
         }
     }
 
-    pub fn is_given(&self) -> bool {
+    pub fn names_redis(&self) -> bool {
         !self.addresses().is_empty()
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.memory || self.names_redis()
     }
 
     pub fn topology(&self) -> Topology {
@@ -179,6 +186,26 @@ impl Args {
         redis.extend(options.into_iter().map(|(name, it)| (name.into(), it)));
         Ok(())
     }
+}
+
+/// Keeps a `max_size` that the settings have.
+pub fn write_memory(settings: &mut Map<String, Json>) -> Result<()> {
+    let store = settings.entry("store").or_insert(json!({"memory": {}}));
+    ensure!(
+        store.get("memory").is_some(),
+        "give --memory, or another store in --config, not both"
+    );
+    Ok(())
+}
+
+/// For a new filter. Left to its default, each Envoy would run the same key.
+pub fn require_one(settings: &Map<String, Json>) -> Result<()> {
+    ensure!(
+        settings.contains_key("store"),
+        "the filter needs a store: give --redis HOST:PORT, --sentinel HOST:PORT with --primary \
+         NAME, or --memory, which is safe for one Envoy only and forgets its records in a restart"
+    );
+    Ok(())
 }
 
 /// A filter that is present is changed only by `--update`, so leaving it must not pass for having set these.

@@ -32,8 +32,8 @@ pub fn check(site: &Site, found: &mut Findings) {
                      service's response could be replayed for the other",
                     other.place()
                 ),
-                "give each service its own `namespace` (run `idemctl add --listener NAME --config \
-                 FILE` once for each)",
+                "give each its own `namespace`, as `idemctl add` does by default, unless a third \
+                 listener may lead to both services",
             );
         }
     }

@@ -31,7 +31,7 @@ pub const JWT_AUTHN: &str = ".JwtAuthentication";
 pub const TRACE: &str = "idempotency_trace";
 /// On Kubernetes resources: `filter` or `wiring`, which are removed in that order.
 pub const PART_LABEL: &str = "idempotency-part";
-const AGGREGATED: &str = "cluster_type.typed_config.clusters";
+pub const AGGREGATED: &str = "cluster_type.typed_config.clusters";
 pub const HTTP_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
 pub const IDLE_TIMEOUT: &str = "common_http_protocol_options.idle_timeout";
 pub const RUNTIME_LAYERS: &str = "layered_runtime.layers";

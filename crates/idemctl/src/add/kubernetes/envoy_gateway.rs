@@ -63,7 +63,11 @@ pub fn protect(plan: &mut Plan, gateway: &Value, class: &Value) -> Result<()> {
     let old = present
         .map(|it| settings::object(&it.settings))
         .transpose()?;
-    let mut settings = plan.settings(&format!("{namespace}-{}", gateway.name()), old.as_ref())?;
+    let mut settings = plan.settings(
+        &format!("{namespace}-{}", gateway.name()),
+        true,
+        old.as_ref(),
+    )?;
     settings.remove("forward");
     name_caller(plan, gateway, &mut settings)?;
     let variables = wiring::variables(plan.args, &settings)?;

@@ -103,7 +103,11 @@ pub fn protect(plan: &mut Plan, workload: &Workload) -> Result<()> {
         namespace, name, ..
     } = workload;
     let old = present.settings()?;
-    let mut settings = plan.settings(&format!("{namespace}-{}", workload.owner), old.as_ref())?;
+    let mut settings = plan.settings(
+        &format!("{namespace}-{}", workload.owner),
+        workload.is_gateway,
+        old.as_ref(),
+    )?;
     // A new caller would leave the records behind, so only --config brings one.
     let keeps_policy = old.is_some() && plan.given.is_none();
     if workload.is_gateway {

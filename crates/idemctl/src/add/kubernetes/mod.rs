@@ -7,12 +7,14 @@ mod servers;
 mod wiring;
 mod workloads;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use serde_norway::Value;
 
 use super::settings::{self, Object};
-use super::{Args, rewire};
+use super::{Args, namespaces, rewire, store};
 use crate::check;
 use crate::envoy::message::Message;
 use crate::envoy::{File, render};
@@ -40,12 +42,19 @@ struct Plan<'a> {
     notes: Vec<String>,
     /// Those that `--listener` can name.
     listeners: Vec<String>,
+    /// Their routes are not seen, so any two gateways may lead to one service.
+    gateway_namespaces: BTreeSet<String>,
 }
 
 pub fn run(args: &Args, file: &File, output: Output) -> Result<()> {
+    let input = Resources::of(&file.documents);
+    let on_gateways = input.0.iter().filter(|resource| is_for_gateway(resource));
     let mut plan = Plan {
         args,
-        input: Resources::of(&file.documents),
+        gateway_namespaces: on_gateways
+            .flat_map(|resource| namespaces::in_use(resource))
+            .collect(),
+        input,
         given: settings::given(args)?,
         source: source(args)?,
         resources: Vec::new(),
@@ -103,7 +112,9 @@ fn source(args: &Args) -> Result<Source<'_>> {
 
 impl Plan<'_> {
     fn protect_all(&mut self) -> Result<()> {
-        let gateways: Vec<_> = self.input.all("Gateway").collect();
+        let mut gateways: Vec<_> = self.input.all("Gateway").collect();
+        // The first gives all their namespace, which must not depend on the input's order.
+        gateways.sort_by_key(|gateway| gateway.label());
         let (standard, istios): (Vec<_>, Vec<_>) = gateways
             .iter()
             .partition(|it| it.text("api_version").starts_with(GATEWAY_API));
@@ -198,31 +209,53 @@ impl Plan<'_> {
     }
 
     /// `present` is those of the filter that the input has for this proxy.
-    fn settings(&mut self, owner: &str, present: Option<&Object>) -> Result<Object> {
+    fn settings(
+        &mut self,
+        owner: &str,
+        is_gateway: bool,
+        present: Option<&Object>,
+    ) -> Result<Object> {
         let (args, given) = (self.args, self.given.as_ref());
         let mut settings = match present {
             Some(old) => settings::updated(args, given, old)?,
             None => settings::starting(args, given, &Value::Null)?,
         };
         if present.is_none() {
-            settings
-                .entry("namespace")
-                .or_insert(format!("idempotency-{owner}").into());
+            store::require_one(&settings)?;
+        }
+        if present.is_none() && !settings.contains_key("namespace") {
+            let own = format!("idempotency-{owner}");
+            let namespace = match is_gateway {
+                true => self.gateway_namespace(owner, own)?,
+                false => own,
+            };
+            settings.insert("namespace".into(), namespace.into());
         }
         // A control plane's routes have retry policies that cannot be seen here.
         settings.entry("send_once").or_insert(true.into());
         if args.native && args.inline {
             settings.insert("guard".into(), false.into());
         }
-        if settings
-            .get("store")
-            .is_none_or(|it| it.get("memory").is_some())
-        {
+        if settings::is_in_memory(&settings) {
             self.notes.push(
                 "warning: each pod keeps its own records, so a retry that reaches another runs again; give --redis".into(),
             );
         }
         Ok(settings)
+    }
+
+    /// That of the other gateways, so that a retry through any of them finds its record.
+    fn gateway_namespace(&mut self, owner: &str, own: String) -> Result<String> {
+        let shared = namespaces::only(&self.gateway_namespaces)
+            .with_context(|| format!("gateway {owner}"))?;
+        let Some(shared) = shared else {
+            self.gateway_namespaces.insert(own.clone());
+            return Ok(own);
+        };
+        self.notes.push(format!(
+            "gateway {owner} shares the namespace {shared}, since gateways may lead to one service; if one stands behind another, add it with a `namespace` of its own"
+        ));
+        Ok(shared.into())
     }
 
     /// `separator` is in the name of every cluster that the control plane makes.
@@ -238,7 +271,7 @@ impl Plan<'_> {
         for listener in wiring
             .listeners
             .iter()
-            .filter(|_| self.args.store.is_given())
+            .filter(|_| self.args.store.names_redis())
         {
             self.notes.extend(rewire::compare(
                 listener,
@@ -254,7 +287,7 @@ impl Plan<'_> {
             self.notes.push("warning: this replaces the store's wiring, so requests that run across the change end with an unknown outcome".into());
         }
         let has_tls = wiring.clusters.iter().any(|it| it.has("transport_socket"));
-        if has_tls && self.args.store.is_given() && !self.args.store.tls.is_on() {
+        if has_tls && self.args.store.names_redis() && !self.args.store.tls.is_on() {
             self.notes.push(settings::TLS_IS_GONE.into());
         }
         let parsed = settings::parse(self.args, new)?;
@@ -279,6 +312,12 @@ impl Plan<'_> {
             "first create the Secret: kubectl -n {namespace} create secret generic {SECRET}{literals}"
         ));
     }
+}
+
+fn is_for_gateway(resource: &Value) -> bool {
+    let parts = resource.at("spec").descendants();
+    let says_so = |part: &&Value| part["context"] == "GATEWAY" || part["mode"] == "CLIENT";
+    resource.text("kind") == "EnvoyPatchPolicy" || parts.iter().any(says_so)
 }
 
 /// The ports and route tables that a resource's patches or plugin apply to.

@@ -20,7 +20,7 @@ pub struct Wiring {
 impl Wiring {
     /// `present` is what the input's own patches add.
     pub fn add_store(&mut self, args: &Args, module: &str, present: &Self) -> Result<()> {
-        if args.native {
+        if args.native || args.store.memory {
             return Ok(());
         } else if !args.store.is_given() {
             let is_store = |it: &&Value| !it.text("name").starts_with(ORIGIN);

@@ -212,7 +212,10 @@ pub fn with_sidecars(plan: &mut Plan, set: &Value) -> Result<Workload> {
         }
     }
     let narrowness = |it: &&&Value| it.at("spec.selector").as_mapping().map(|it| it.len());
-    let Some(widest) = services.iter().min_by_key(narrowness) else {
+    let Some(widest) = services
+        .iter()
+        .min_by_key(|service| (narrowness(service), service.name()))
+    else {
         let query = format!("service -n {}", set.namespace());
         return Err(missing(
             &format!("a Service that selects {}", set.label()),
