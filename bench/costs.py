@@ -14,6 +14,11 @@ for number = ARGV[2], ARGV[2] + 99999 do
   redis.call('SET', 'idempotency:' .. hash .. hash:sub(1, 24), ARGV[1], 'PX', 86400000)
 end
 """
+DELETE_SHORTER = """
+for _, key in ipairs(redis.call('KEYS', '*')) do
+  if redis.call('STRLEN', key) < tonumber(ARGV[1]) then redis.call('DEL', key) end
+end
+"""
 
 
 @dataclass
@@ -21,7 +26,7 @@ class Costs:
     fresh_round_trips: float
     replay_round_trips: float
     record_bytes: float
-    record_format: int
+    reservation_bytes: float
 
 
 def measure(stack: Stack, servers: Servers, cleanup: ExitStack) -> Costs:
@@ -37,10 +42,8 @@ def measure(stack: Stack, servers: Servers, cleanup: ExitStack) -> Costs:
 
     small = Load(Scenario(COSTS, "", stack, size=SMALL_BODY), servers, cleanup)
     servers.empty_stores()
-    record_bytes = _record_bytes(small)
-    [store] = small.deployment.stores
-    record_format = store.redis("GET", store.redis("RANDOMKEY"))[0]
-    return Costs(round_trips("fresh"), round_trips("replay"), record_bytes, record_format)
+    record_bytes, reservation_bytes = _stored_bytes(small)
+    return Costs(round_trips("fresh"), round_trips("replay"), record_bytes, reservation_bytes)
 
 
 def fill_with_a_million(stack: Stack, servers: Servers, cleanup: ExitStack) -> None:
@@ -49,22 +52,25 @@ def fill_with_a_million(stack: Stack, servers: Servers, cleanup: ExitStack) -> N
     [store] = load.deployment.stores
     if store.redis("DBSIZE") == 0:
         load.send([0.0], connections=1)
-        record = store.redis("GET", store.redis("RANDOMKEY"))
+        record = max((store.redis("GET", key) for key in store.redis("KEYS", "*")), key=len)
         for first in range(0, 1_000_000, 100_000):
             store.redis("EVAL", FILL, 0, record, first)
     if store.redis("DBSIZE") < 1_000_000:
         raise BenchError("Redis did not keep a million records")
 
 
-def _record_bytes(load: Load) -> float:
-    """The growth of Redis's memory, so keys, expiries and hash tables count too."""
+def _stored_bytes(load: Load) -> tuple[float, float]:
+    """A record's, and its reservation's. Redis's keys, expiries and hash tables count too."""
     count = 10_000
     [store] = load.deployment.stores
     before = _memory(store)
     load.send([0.0] * count, connections=16)
+    with_reservations = _memory(store)
+    store.redis("EVAL", DELETE_SHORTER, 0, SMALL_BODY)
     if store.redis("DBSIZE") != count:
         raise BenchError(f"{count} keys left {store.redis('DBSIZE')} records")
-    return (_memory(store) - before) / count
+    without = _memory(store)
+    return (without - before) / count, (with_reservations - without) / count
 
 
 def _memory(store: Server) -> int:

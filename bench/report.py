@@ -9,7 +9,8 @@ from load import Latency
 from scenarios import Scenario
 from throughput import Throughput
 
-MOST_RECORD_BYTES = {1: 600, 2: 750}
+MOST_RECORD_BYTES = 750
+MOST_RESERVATION_BYTES = 300
 
 
 @dataclass
@@ -78,13 +79,18 @@ def _target_row(result: Result, results: list[Result]) -> list[str]:
 
 
 def _cost_rows(variant: str, costs: Costs) -> list[list[str]]:
-    fresh, replay, size = costs.fresh_round_trips, costs.replay_round_trips, costs.record_bytes
-    record = f"Redis bytes for a record of format {costs.record_format} with a 200-byte body"
-    most = MOST_RECORD_BYTES[costs.record_format]
+    fresh, replay = costs.fresh_round_trips, costs.replay_round_trips
+    sizes = [
+        ("a record with a 200-byte body", costs.record_bytes, MOST_RECORD_BYTES),
+        ("a random key's reservation", costs.reservation_bytes, MOST_RESERVATION_BYTES),
+    ]
     rows = [
         ("Store round trips, fresh key", f"{fresh:.2f}", "2", fresh <= 2),
         ("Store round trips, replay", f"{replay:.2f}", "1", replay <= 1),
-        (record, f"{size:.0f}", f"under {most}", size < most),
+        *(
+            (f"Redis bytes for {what}", f"{size:.0f}", f"under {most}", size < most)
+            for what, size, most in sizes
+        ),
     ]
     return [
         [_of_variant(measure, variant), value, target, _verdict(met)]

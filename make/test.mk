@@ -23,7 +23,7 @@ test: module demo test-servers
 	REUSE_ENVOY=$(REUSE_ENVOY) scripts/test.sh $(TEST_JOBS) --test-threads=$(TEST_THREADS) \
 		$(or $(patsubst matrix_only,$(MATRIX_ONLY),$(FILTER)),$(addprefix --skip ,$(MATRIX_ONLY)))
 
-test-upgrade: module test-servers
+test-upgrade: module native test-servers
 	@scripts/released.sh
 	cargo test --locked --test upgrade -- --ignored --test-threads=$(TEST_THREADS) $(FILTER)
 

@@ -9,8 +9,9 @@ use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::ledger::{Ledger, OPERATION_HEADER};
-use crate::support::{Connection, PATIENCE, Request};
+use crate::keys::Keys;
+use crate::ledger::Ledger;
+use crate::support::{Connection, PATIENCE};
 
 const CLIENTS: usize = 128;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -20,6 +21,7 @@ pub const REPLAY: &str = "replay";
 pub const WRONG: &str = "wrong response";
 pub const UNKNOWN: &str = "outcome-unknown";
 const ASK_AGAIN: &str = "outcome-unknown, for now";
+pub const MISMATCH: &str = "caller-mismatch";
 pub const UNAVAILABLE: &str = "store-unavailable";
 pub const BROKEN: &str = "broken connection";
 pub const TIMED_OUT: &str = "timed out";
@@ -29,6 +31,7 @@ pub type Tally = BTreeMap<String, u64>;
 pub struct Traffic {
     ports: [u16; 2],
     ledger: Arc<Ledger>,
+    keys: Keys,
     started: AtomicU64,
     stopping: AtomicBool,
     seen: Mutex<Tally>,
@@ -47,10 +50,11 @@ pub struct Audit {
 }
 
 impl Traffic {
-    pub fn start(ports: [u16; 2], ledger: &Arc<Ledger>) -> (Arc<Traffic>, JoinSet<()>) {
+    pub fn start(ports: [u16; 2], ledger: &Arc<Ledger>, keys: Keys) -> (Arc<Traffic>, JoinSet<()>) {
         let traffic = Arc::new(Traffic {
             ports,
             ledger: ledger.clone(),
+            keys,
             started: AtomicU64::new(0),
             stopping: AtomicBool::new(false),
             seen: Mutex::default(),
@@ -61,6 +65,12 @@ impl Traffic {
 
     pub fn operations(&self) -> u64 {
         self.started.load(Relaxed)
+    }
+
+    pub fn operations_with_random_keys(&self) -> u64 {
+        (0..self.operations())
+            .filter(|it| Keys::is_random(*it))
+            .count() as u64
     }
 
     pub fn tally(&self) -> Tally {
@@ -102,12 +112,16 @@ impl Traffic {
 
     /// One attempt, and what came of it.
     async fn attempt(&self, line: &mut Line, operation: u64, patience: Duration) -> String {
+        let sent = self.keys.credentials(operation);
         let exchange = async {
             let mut connection = match line.connection.take() {
                 Some(open) => open,
                 None => Connection::open(line.port, false).await.ok()?,
             };
-            let response = connection.send(&request(operation)).await.ok()?;
+            let response = connection
+                .send(&Keys::request(operation, &sent))
+                .await
+                .ok()?;
             line.connection = Some(connection);
             Some(response)
         };
@@ -116,7 +130,7 @@ impl Traffic {
             Err(_) => TIMED_OUT.into(),
             Ok(None) => BROKEN.into(),
             Ok(Some(response)) => match (response.status, response.replayed()) {
-                (201, _) if !self.ledger.vouches_for(operation, &response) => WRONG.into(),
+                (201, _) if !self.ledger.vouches_for(operation, &sent, &response) => WRONG.into(),
                 (201, true) => REPLAY.into(),
                 (201, false) => FRESH.into(),
                 (_, true) => WRONG.into(),
@@ -127,17 +141,6 @@ impl Traffic {
         *self.seen.lock().unwrap().entry(answer.clone()).or_default() += 1;
         answer
     }
-}
-
-/// Each key is used by two callers, for requests that differ in nothing that is fingerprinted.
-fn request(operation: u64) -> Request {
-    let (key, caller) = (operation / 2, operation % 2);
-    let path = ["/detached", "/detached", "/wait", "/inline"][key as usize % 4];
-    Request::post(path)
-        .key(key.to_string())
-        .header("authorization", format!("Bearer {caller}"))
-        .header(OPERATION_HEADER, operation.to_string())
-        .body(format!(r#"{{"amount":{key}}}"#))
 }
 
 struct Line {
@@ -180,7 +183,8 @@ impl Client {
         }
     }
 
-    /// Retries with the same key until the answer is final.
+    /// Retries with the same key until the answer is final. After `caller-mismatch` it goes on too,
+    /// until it comes upon the token that the operation ran with.
     async fn settle(&mut self, operation: u64) -> String {
         let (traffic, started) = (self.traffic.clone(), Instant::now());
         let mut pause = Duration::from_millis(10);

@@ -23,8 +23,14 @@ const RECEIPT_HEADER: &str = "x-receipt";
 #[derive(Default)]
 struct Entry {
     declined: bool,
-    /// When each run began, and the receipt that it was given.
-    runs: Vec<(Instant, u64)>,
+    runs: Vec<Run>,
+}
+
+#[derive(Clone)]
+struct Run {
+    began: Instant,
+    receipt: u64,
+    credentials: String,
 }
 
 #[derive(Default)]
@@ -75,7 +81,9 @@ impl Ledger {
             return self.look_up(run.ok_or("a lookup without a run id")?);
         }
         let operation = request.headers()[OPERATION_HEADER].to_str()?.parse()?;
-        let receipt = self.run_unless_fenced(operation, run);
+        let credentials = request.headers().get("authorization");
+        let credentials = credentials.map_or(Ok(""), |it| it.to_str())?;
+        let receipt = self.run_unless_fenced(operation, credentials, run);
         request.into_body().collect().await?;
         let response = hyper::Response::builder();
         let Some(receipt) = receipt else {
@@ -105,18 +113,23 @@ impl Ledger {
         })
     }
 
-    fn run_unless_fenced(&self, operation: u64, run: Option<String>) -> Option<u64> {
+    fn run_unless_fenced(
+        &self,
+        operation: u64,
+        credentials: &str,
+        run: Option<String>,
+    ) -> Option<u64> {
         let Some(run) = run else {
-            return self.record(operation);
+            return self.record(operation, credentials);
         };
         let mut receipts = self.receipts.lock().unwrap();
         *receipts
             .entry(run)
-            .or_insert_with(|| self.record(operation))
+            .or_insert_with(|| self.record(operation, credentials))
     }
 
     /// Now and then an operation is declined once without running, which must free its key.
-    fn record(&self, operation: u64) -> Option<u64> {
+    fn record(&self, operation: u64, credentials: &str) -> Option<u64> {
         let mut entries = self.entries.lock().unwrap();
         let entry = entries.entry(operation).or_default();
         let declines =
@@ -125,7 +138,11 @@ impl Ledger {
             return None;
         }
         let receipt = fastrand::u64(..);
-        entry.runs.push((Instant::now(), receipt));
+        entry.runs.push(Run {
+            began: Instant::now(),
+            receipt,
+            credentials: credentials.into(),
+        });
         Some(receipt)
     }
 
@@ -135,14 +152,15 @@ impl Ledger {
     }
 
     pub fn has_run(&self, operation: u64) -> bool {
-        self.first_receipt(operation).is_some()
+        self.first_run(operation).is_some()
     }
 
-    /// Whether this is exactly what the operation's first run answered.
-    pub fn vouches_for(&self, operation: u64, response: &Response) -> bool {
-        self.first_receipt(operation).is_some_and(|receipt| {
-            response.header(RECEIPT_HEADER) == Some(&receipt.to_string())
-                && response.body == body(receipt)
+    /// Whether this is exactly what the operation's first run answered, to the same credentials.
+    pub fn vouches_for(&self, operation: u64, credentials: &str, response: &Response) -> bool {
+        self.first_run(operation).is_some_and(|run| {
+            run.credentials == credentials
+                && response.header(RECEIPT_HEADER) == Some(&run.receipt.to_string())
+                && response.body == body(run.receipt)
         })
     }
 
@@ -150,14 +168,14 @@ impl Ledger {
     pub fn duplicates(&self) -> Vec<(Instant, u64)> {
         let entries = self.entries.lock().unwrap();
         let repeated = entries.iter().filter(|(_, entry)| entry.runs.len() > 1);
-        let mut duplicates: Vec<_> = repeated.map(|(id, it)| (it.runs[0].0, *id)).collect();
+        let mut duplicates: Vec<_> = repeated.map(|(id, it)| (it.runs[0].began, *id)).collect();
         duplicates.sort();
         duplicates
     }
 
-    fn first_receipt(&self, operation: u64) -> Option<u64> {
+    fn first_run(&self, operation: u64) -> Option<Run> {
         let entries = self.entries.lock().unwrap();
-        Some(entries.get(&operation)?.runs.first()?.1)
+        entries.get(&operation)?.runs.first().cloned()
     }
 }
 

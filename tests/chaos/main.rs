@@ -8,6 +8,7 @@ mod clients;
 mod failover;
 mod faults;
 mod handovers;
+mod keys;
 mod ledger;
 mod planned;
 #[cfg(feature = "cli")]

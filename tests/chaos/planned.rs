@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::clients::{UNKNOWN, WRONG};
+use crate::clients::{MISMATCH, UNKNOWN, WRONG};
 use crate::faults::Fault;
 use crate::ledger::LOOKUP_PATH;
 use crate::world::World;
@@ -16,7 +16,7 @@ async fn no_operation_runs_twice_and_no_replay_is_wrong() {
     let mut world = World::start(json!({"lookup": lookup})).await;
 
     let mut rounds = 0;
-    while rounds == 0 || world.traffic.operations() < wanted {
+    while rounds == 0 || world.traffic.operations_with_random_keys() < wanted {
         let mut faults = Fault::ALL;
         fastrand::shuffle(&mut faults);
         for fault in faults {
@@ -34,12 +34,15 @@ async fn no_operation_runs_twice_and_no_replay_is_wrong() {
     assert!(asked > fenced);
     let (operations, duplicates) = (world.traffic.operations(), world.ledger.duplicates());
     let (wrong, tally) = (world.traffic.count(WRONG), world.traffic.tally());
-    println!("{operations} operations, each fault {rounds} times\n{tally:#?}\n{audit:#?}");
+    let changing = world.traffic.operations_with_random_keys();
+    println!("{operations} operations, {changing} with changing credentials");
+    println!("each fault {rounds} times\n{tally:#?}\n{audit:#?}");
     println!(
         "{} duplicate runs, {wrong} wrong responses",
         duplicates.len()
     );
     assert_eq!((duplicates, wrong, audit.forgotten), (vec![], 0, 0));
+    assert!(world.traffic.count(MISMATCH) > changing);
     for impossible in ["key-reused", "record-unreadable", "response-not-kept"] {
         assert_eq!(world.traffic.count(impossible), 0, "{impossible}");
     }

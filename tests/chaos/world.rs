@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use crate::clients::{Audit, Traffic};
+use crate::keys::Keys;
 use crate::ledger::Ledger;
 use crate::support::{Envoy, Redis, Store, wait_until};
 
@@ -45,7 +46,8 @@ impl World {
             .reloadable()
             .args(&["--drain-time-s", "2"]);
         let envoys = [config.start().await, config.start().await];
-        let (traffic, clients) = Traffic::start(envoys.each_ref().map(|it| it.port), &ledger);
+        let ports = envoys.each_ref().map(|it| it.port);
+        let (traffic, clients) = Traffic::start(ports, &ledger, Keys::CHANGING_CREDENTIALS);
         World {
             envoys,
             redis,

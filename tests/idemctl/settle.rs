@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Reply, Request, Setup, Stack};
+use crate::support::{Reply, Request, Setup, Stack, Upstream};
 use crate::tool::{Tool, lost_request, on};
 
 /// Loses a request, and has the service give this answer to its lookup.
@@ -14,12 +14,20 @@ async fn lose(stack: &Stack, path: &str, answer: Reply) -> (Request, String) {
     lost
 }
 
-fn settle(stack: &Stack, options: &str) -> Tool {
+fn ask(stack: &Stack, options: &str) -> Tool {
     let url = format!("http://127.0.0.1:{}/outcomes/{{run}}", stack.upstream.port);
     on(
         stack,
         &format!("settle --json --timeout 30 --ask {url} {options}"),
     )
+}
+
+fn settle(stack: &Stack, options: &str) -> Tool {
+    ask(stack, &format!("--service service {options}"))
+}
+
+fn says(status: u16, word: &str) -> Reply {
+    Reply::status(status).header("Idempotency-Outcome", word)
 }
 
 fn result(report: &Value, record: &str) -> String {
@@ -33,7 +41,6 @@ fn result(report: &Value, record: &str) -> String {
 async fn each_unknown_record_is_resolved_released_or_left_as_the_service_says() {
     let old = json!({"routes": [{"match": {"path": "/old"}, "send_ids": false}]});
     let stack = Setup::CLUSTER.start(|config| config.settings(old)).await;
-    let says = |status, word| Reply::status(status).header("Idempotency-Outcome", word);
     let ran = lose(&stack, "/ran", says(201, "completed").body("paid")).await;
     let not_run = lose(&stack, "/not-run", says(404, "not-run")).await;
     let silent = lose(&stack, "/silent", Reply::status(404)).await;
@@ -104,4 +111,44 @@ async fn each_unknown_record_is_resolved_released_or_left_as_the_service_says() 
 
     settle(&stack, "--token-env UNSET").fails(2, "--token-env");
     on(&stack, "settle --ask ftp://127.0.0.1/a/{run}").fails(2, "http://HOST:PORT");
+}
+
+#[tokio::test]
+async fn only_the_service_that_ran_a_request_and_kept_its_id_can_deny_it() {
+    let lookup = json!({"cluster": "service", "path": "/outcomes/{run}"});
+    let routes = json!([{"match": {"path": "/unasked"}, "lookup": null}]);
+    let ledger = json!({"match": {"prefix": "/ledger"}, "route": {"cluster": "ledger"}});
+    let other = Upstream::start();
+    let stack = Setup::REDIS
+        .start(|config| {
+            let config = config.cluster("ledger", other.port).route(ledger);
+            config.settings(json!({"lookup": lookup, "routes": routes}))
+        })
+        .await;
+    let results = |options: &str, record: &str| {
+        let report = ask(&stack, &format!("--not-run-after 0 {options}")).run();
+        result(&report.json(), record)
+    };
+
+    let asked = lose(&stack, "/asked", says(404, "not-run")).await;
+    let unasked = lose(&stack, "/unasked", says(404, "not-run")).await;
+    assert_eq!(results("--dry-run", &asked.1), "would-release");
+    let left = results("--dry-run", &unasked.1);
+    assert!(left.ends_with("--service service"), "{left}");
+
+    stack.upstream.handle(|_| says(404, "not-run"));
+    other.once("/ledger", Reply::status(504));
+    let elsewhere = Request::post("/ledger").key("k");
+    stack.send(&elsewhere).await.assert_fresh(504);
+    let refusal = ask(&stack, "--not-run-after 0").fails(1, "(ledger, service)");
+    assert!(result(&refusal.json(), &asked.1).starts_with("left"));
+
+    let report = settle(&stack, "--not-run-after 0").ok().json();
+    assert_eq!(
+        [&asked, &unasked].map(|it| result(&report, &it.1)),
+        ["released"; 2]
+    );
+    let retry = stack.send(&elsewhere).await;
+    retry.assert_problem(502, "outcome-unknown");
+    assert_eq!(other.total(), 1);
 }

@@ -224,19 +224,38 @@ async fn several_records_are_released_and_each_next_run_says_so() {
 }
 
 #[tokio::test]
-async fn a_record_keeps_format_1_unless_the_change_needs_2() {
-    let stack = Setup::REDIS
-        .start(|it| it.settings(json!({"send_ids": false})))
-        .await;
-    let (request, record) = lost_request(&stack, "/pay").await;
-    let format_after = |tool: Tool| {
-        tool.ok();
-        stack
-            .redis()
-            .command::<Vec<u8>>(&["GET", &format!("idempotency:{record}")])[0]
-    };
-    let resolve = || on(&stack, &format!("resolve {record} --status 204 --yes"));
-    assert_eq!(format_after(resolve()), 1);
-    assert_eq!(format_after(resolve().args(&["--reason", "checked"])), 2);
-    assert!(stack.send(&request).await.replayed());
+async fn the_history_has_each_attempt_and_why_its_outcome_is_unknown() {
+    let rerun = json!({"on_unknown_outcome": "rerun"});
+    let stack = Setup::REDIS.start(|it| it.patient().settings(rerun)).await;
+    let request = Request::post("/pay").key("k");
+    for reply in [
+        Reply::status(429),
+        Reply::status(201).reset(),
+        Reply::status(504),
+    ] {
+        stack.upstream.once("/pay", reply);
+        stack.send(&request).await;
+    }
+    let runs = stack.upstream.seen("/pay");
+    let record = runs[0].header("idempotency-record").unwrap();
+    on(&stack, &format!("resolve {record} --status 204 --yes")).ok();
+
+    let shown = on(&stack, &format!("inspect {record}")).json();
+    assert_eq!(shown["service"], "service");
+    let history = &shown["history"];
+    assert_eq!(
+        column(history, "event"),
+        ["freed", "unknown", "unknown", "resolve"]
+    );
+    assert_eq!(
+        [&history[1]["cause"], &history[2]["cause"]],
+        ["reset", "status"]
+    );
+    assert_eq!(history[2]["status"], 504);
+    for (index, run) in runs.iter().enumerate() {
+        assert_eq!(
+            history[index]["run"],
+            run.header("idempotency-run").unwrap()
+        );
+    }
 }

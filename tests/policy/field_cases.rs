@@ -305,10 +305,7 @@ fn settings_that_undo_each_other_are_refused_by_name() {
             json!({"key": [{"json": ""}], "fingerprint": "json", "fingerprint_ignore": ["/at"]}),
             "fingerprint_ignore",
         ),
-        (
-            json!({"key_scope": "global", "key_format": "uuid", "record_format": 1}),
-            "record_format",
-        ),
+        (json!({"record_format": 2}), "record_format"),
         (json!({"key": [{"query": "k"}], "header": "K"}), "header"),
         (json!({"key": []}), "key"),
         (json!({"key_from_body": ""}), "key_from_body"),

@@ -231,15 +231,11 @@ async fn an_unknown_outcome_is_logged_once_with_its_request() {
 }
 
 #[tokio::test]
-async fn the_format_follows_the_settings_and_a_record_stays_small() {
+async fn a_record_is_of_format_3_and_stays_small_whatever_the_settings() {
     let keys = json!([{"id": "2026-12", "env": "RECORD_KEY"}]);
-    for (settings, format) in [
-        (json!({"send_ids": false}), 1),
-        (json!({"send_ids": false, "record_format": 2}), 2),
-        (
-            json!({"label": {"header": "x-customer"}, "protection": {"mode": "encrypt", "keys": keys}}),
-            2,
-        ),
+    for settings in [
+        json!({"send_ids": false}),
+        json!({"label": {"header": "x-customer"}, "protection": {"mode": "encrypt", "keys": keys}}),
     ] {
         let edit = |config: Config| {
             config
@@ -255,8 +251,7 @@ async fn the_format_follows_the_settings_and_a_record_stays_small() {
         let request = request.key("k").header("x-customer", "cus_NffrFeUfNV2Hib");
         stack.send(&request).await.assert_fresh(201);
         let record: Vec<u8> = stack.redis().command(&["GET", &stack.redis().keys()[0]]);
-        println!("format {format}: {} bytes", record.len());
-        assert_eq!(record[0], format);
+        assert_eq!(record[0], 3);
         assert!((200..750).contains(&record.len()), "{}", record.len());
     }
 }

@@ -2,38 +2,20 @@
 
 use std::time::Instant;
 
-use base64::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::standard::operation;
-use crate::support::{Config, Request, Setup, bearer_token};
-
-const SECRET: &[u8] = b"a signing key for these tests only";
-const ISSUER: &str = "https://auth.example.com";
+use crate::support::{Config, Request, Setup};
+use crate::users::{bearing, jwt_authn};
 
 fn with_jwt(config: Config) -> Config {
-    let keys = json!({"keys": [{"kty": "oct", "k": BASE64_URL_SAFE_NO_PAD.encode(SECRET)}]});
-    let jwt_authn = json!({"name": "envoy.filters.http.jwt_authn", "typed_config": {
-        "@type": "type.googleapis.com/envoy.extensions.filters.http.jwt_authn.v3.JwtAuthentication",
-        "providers": {"issuer": {
-            "issuer": ISSUER,
-            "local_jwks": {"inline_string": keys.to_string()},
-            "payload_in_metadata": "payload",
-        }},
-        "rules": [{"match": {"prefix": "/"}, "requires": {"provider_name": "issuer"}}],
-    }});
-    config.before_filter(jwt_authn).settings(json!({
+    config.before_filter(jwt_authn()).settings(json!({
         "caller": [{"jwt_claim": "iss"}, {"jwt_claim": "sub"}],
         "routes": [{
             "match": {"path": "/team/{id}"},
             "caller": [{"jwt_claim": "sub"}, {"header": "X-Team"}],
         }],
     }))
-}
-
-fn bearing(request: &Request, mut claims: Value) -> Request {
-    claims["iss"] = json!(ISSUER);
-    (request.clone()).header("authorization", bearer_token(SECRET, &claims))
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ fn configure(config: Config) -> Config {
     });
     with_dead_cluster(config).settings(json!({"routes": [
         {"match": {"path": "/inline/{id}"}, "forward": null},
+        {"match": {"path": "/own-list/{id}"}, "skip_statuses": [429]},
         {"match": {"path": "/conflicts/{id}"}, "store_statuses": ["2xx", 409]},
     ]}))
 }

@@ -10,14 +10,21 @@ mod held;
 #[path = "../envoy/standard.rs"]
 mod standard;
 
+mod asking;
 mod body_keys;
 mod bridge;
 mod callers;
 mod common;
+mod credentials;
+mod earlier_formats;
 mod fail_open;
+mod followed_redirects;
 mod mapper;
+mod random_keys;
 mod redirects;
 mod refused_writes;
+mod second_envoy;
 mod server_names;
 mod statuses;
 mod upgrades;
+mod users;

@@ -1,4 +1,4 @@
-//! Without the origin's `local_reply_config`, Envoy's 503 for a reset looks like the service's own.
+//! Without the mapper in the origin's `local_reply_config`, Envoy's 503 for a reset looks like the service's own.
 
 use serde_json::{Value, json};
 
@@ -14,8 +14,9 @@ fn edit_origin(config: Config, edit: impl FnOnce(&mut Value)) -> Config {
 
 fn without_mapper(config: Config) -> Config {
     edit_origin(config, |manager| {
-        let members = manager.as_object_mut().unwrap();
-        members.remove("local_reply_config").unwrap();
+        // Envoy's usual text would show that it is no reply of the service's.
+        let format = json!({"text_format_source": {"inline_string": "try again"}});
+        manager["local_reply_config"] = json!({"body_format": format});
     })
 }
 

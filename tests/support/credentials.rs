@@ -1,4 +1,4 @@
-//! Certificates and tokens.
+//! Certificates, tokens and keys.
 
 use std::path::Path;
 use std::process::Command;
@@ -33,4 +33,12 @@ pub fn bearer_token(secret: &[u8], claims: &Value) -> String {
     let signature = mac.chain_update(&message).finalize().into_bytes();
     let signature = BASE64_URL_SAFE_NO_PAD.encode(signature);
     format!("Bearer {message}.{signature}")
+}
+
+/// A UUID of version 4, as an SDK would make for a key.
+pub fn random_uuid() -> String {
+    let digits = format!("{:032x}", fastrand::u128(..));
+    let parts = [0..8, 8..12, 13..16, 17..20, 20..32].map(|range| &digits[range]);
+    let [a, b, c, d, e] = parts;
+    format!("{a}-{b}-4{c}-a{d}-{e}")
 }

@@ -95,6 +95,12 @@ impl Envoy {
             .unwrap_or_else(|log| panic!("Envoy did not restart:\n{log}"));
     }
 
+    /// The same, with another config.
+    pub async fn restart_with(&mut self, edit: impl FnOnce(Config) -> Config) {
+        self.config = edit(self.config.clone());
+        self.restart().await;
+    }
+
     /// Replaces the listeners of a [`Config::reloadable`] Envoy, and waits until the new ones
     /// serve. Envoy leaves alone a listener that `edit` does not change.
     pub async fn reload(&mut self, edit: impl FnOnce(Config) -> Config) {

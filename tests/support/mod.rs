@@ -65,7 +65,7 @@ use std::time::{Duration, Instant};
 
 pub use self::client::{Connection, Pending, Request};
 pub use self::config::Config;
-pub use self::credentials::{bearer_token, issue_certificate};
+pub use self::credentials::{bearer_token, issue_certificate, random_uuid};
 pub use self::envoy::Envoy;
 pub use self::fault_proxy::{Fault, FaultProxy};
 pub use self::istio::Istio;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use super::config::visit;
-use super::{Config, MODULE, NATIVE_MODULE};
+use super::{Config, MODULE, NATIVE_MODULE, repo_path};
 
 static RELEASE: LazyLock<PathBuf> =
     LazyLock::new(|| super::process::locate("scripts/released.sh", &[]));
@@ -23,13 +23,22 @@ impl Config {
 
     /// Runs the released module in every role: the native one, if the config is for that.
     pub fn released_module(self) -> Config {
+        self.module_among(released_file)
+    }
+
+    /// Undoes [`Config::released_module`].
+    pub fn built_module(self) -> Config {
+        self.module_among(repo_path)
+    }
+
+    fn module_among(self, files: fn(&str) -> PathBuf) -> Config {
         if !self.native {
-            return self.module(&released_file(MODULE));
+            return self.module(&files(MODULE));
         }
         self.wired().edit(|root| {
             visit(root, &mut |part| {
                 if let Some(module) = part.pointer_mut("/dynamic_module_config/module") {
-                    *module = json!({"local": {"filename": released_file(NATIVE_MODULE)}});
+                    *module = json!({"local": {"filename": files(NATIVE_MODULE)}});
                 }
             })
         })

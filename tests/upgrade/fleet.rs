@@ -1,7 +1,5 @@
 //! One Envoy with each module, before one service and one Redis.
 
-use serde_json::json;
-
 use crate::support::{Config, Envoy, Request, Setup, Stack, unique};
 
 pub struct Fleet {
@@ -11,7 +9,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Both Envoys get `envoy/redis.yaml` without `send_ids`, and with the same edits.
+    /// Both Envoys get `envoy/redis.yaml`, with the same edits.
     pub async fn start(edit: impl FnOnce(Config) -> Config) -> Fleet {
         Fleet::differing(edit, |config| config).await
     }
@@ -22,8 +20,7 @@ impl Fleet {
         edit_built: impl FnOnce(Config) -> Config,
     ) -> Fleet {
         let mut common = None;
-        let format_1 = |config: Config| config.patient().settings(json!({"send_ids": false}));
-        let edit = |config| edit_built(common.insert(edit(format_1(config))).clone());
+        let edit = |config: Config| edit_built(common.insert(edit(config.patient())).clone());
         let stack = Setup::REDIS.start(edit).await;
         let released = common.unwrap().released_module().start().await;
         Fleet { stack, released }
@@ -31,12 +28,6 @@ impl Fleet {
 
     pub fn envoys(&self) -> [&Envoy; 2] {
         [&self.released, &self.stack.envoy]
-    }
-
-    /// The Envoy that a request meets first and the one that its retry meets, both ways round.
-    pub fn directions(&self) -> [(&Envoy, &Envoy); 2] {
-        let [released, built] = self.envoys();
-        [(released, built), (built, released)]
     }
 }
 

@@ -1,4 +1,4 @@
-//! The built module writes format 2, and the released one format 1.
+//! The built module writes format 3, which the released one cannot read.
 
 use serde_json::json;
 
@@ -9,16 +9,16 @@ use crate::support::{Config, Gate, Reply};
 async fn fleet() -> Fleet {
     let bold = json!({"fail_open": true, "on_unknown_outcome": "rerun", "lease": "1s"});
     let lookup = json!({"cluster": "service", "path": "/outcomes/{run}", "not_run_after": null});
-    let careful = json!({"lookup": lookup, "on_unknown_outcome": "refuse", "send_ids": true});
+    let careful = json!({"lookup": lookup, "on_unknown_outcome": "refuse"});
     Fleet::differing(|it| it.settings(bold), |it: Config| it.settings(careful)).await
 }
 
 #[tokio::test]
 #[ignore = "make test-upgrade"]
-async fn the_release_acts_on_format_2_in_every_state() {
+async fn the_release_refuses_format_3_in_every_state_and_never_runs_it() {
     let fleet = fleet().await;
     let ([released, built], service) = (fleet.envoys(), &fleet.stack.upstream);
-    for (status, runs) in [(201, 1), (504, 2), (429, 2)] {
+    for status in [201, 504, 429] {
         let ((path, request), gate) = (operation(""), Gate::default());
         service.once(&path, Reply::status(status).wait(&gate));
         let running = request.begin(built.port);
@@ -26,18 +26,18 @@ async fn the_release_acts_on_format_2_in_every_state() {
         released
             .send(&request)
             .await
-            .assert_problem(409, "in-progress");
+            .assert_problem(503, "record-unreadable");
         gate.open();
         running.response().await.assert_fresh(status);
-        let retry = request.send_until_settled(released.port).await;
-        assert_eq!((retry.status, retry.replayed()), (201, runs == 1));
-        assert_eq!(service.runs(&path), runs);
+        let retry = released.send(&request).await;
+        retry.assert_problem(503, "record-unreadable");
+        assert_eq!(service.runs(&path), 1);
     }
 }
 
 #[tokio::test]
 #[ignore = "make test-upgrade"]
-async fn format_1_is_read_while_2_is_written_and_is_never_looked_up() {
+async fn a_lookup_cannot_deny_a_run_of_the_release() {
     let fleet = fleet().await;
     let ([released, built], service) = (fleet.envoys(), &fleet.stack.upstream);
     service.handle(|_| Reply::status(404).header("idempotency-outcome", "not-run"));
@@ -56,5 +56,6 @@ async fn format_1_is_read_while_2_is_written_and_is_never_looked_up() {
         .assert_problem(502, "outcome-unknown");
     released.send(&busy).await.assert_fresh(429);
     built.send(&busy).await.assert_fresh(201);
-    assert_eq!(service.total(), 4);
+    let runs = 4;
+    assert_eq!(service.total(), runs + 1, "with one lookup");
 }

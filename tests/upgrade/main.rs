@@ -4,7 +4,18 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[allow(dead_code)]
+#[path = "../chaos/clients.rs"]
+mod clients;
+#[allow(dead_code)]
+#[path = "../chaos/keys.rs"]
+mod keys;
+#[allow(dead_code)]
+#[path = "../chaos/ledger.rs"]
+mod ledger;
+
 mod fleet;
 mod formats;
 mod records;
 mod released_config;
+mod rolling;

@@ -1,4 +1,4 @@
-//! Each module acts on the other's records, in every state and with every protection.
+//! The built module acts on the released one's records, in each format, state and protection.
 
 use futures_util::future::join_all;
 use serde_json::json;
@@ -9,9 +9,10 @@ use crate::support::{Envoy, Gate, Pending, Reply, Upstream, noise, wait_until};
 const MAX_RESPONSE_SIZE: usize = 4096;
 const SECRET: &str = "4242-4242-4242-4242";
 
-async fn fleet(protection: Option<&str>) -> Fleet {
+async fn fleet(protection: Option<&str>, format: u8) -> Fleet {
     let keys = json!([{"id": "a", "env": "RECORD_KEY"}]);
     let settings = json!({
+        "send_ids": format == 2,
         "protection": protection.map(|mode| json!({"mode": mode, "keys": keys})),
         "max_response_size": MAX_RESPONSE_SIZE,
         "routes": [{"match": {"path": "/rerun/{id}"}, "on_unknown_outcome": "rerun"}],
@@ -24,41 +25,42 @@ async fn fleet(protection: Option<&str>) -> Fleet {
     .await
 }
 
-async fn assert_every_state_is_shared(protection: Option<&str>) {
-    let fleet = fleet(protection).await;
-    let (service, redis) = (&fleet.stack.upstream, fleet.stack.redis());
-    for (first, other) in fleet.directions() {
+async fn assert_every_state_is_read(protection: Option<&str>) {
+    for format in [1, 2] {
+        let fleet = fleet(protection, format).await;
+        let (service, redis) = (&fleet.stack.upstream, fleet.stack.redis());
+        let [first, other] = fleet.envoys();
         a_running_key_is_refused_and_then_replayed(service, first, other).await;
+        let record: Vec<u8> = redis.command(&["GET", &redis.keys()[0]]);
+        let shows_secret = memchr::memmem::find(&record, SECRET.as_bytes()).is_some();
+        assert_eq!(
+            (record[0], shows_secret),
+            (format, protection != Some("encrypt"))
+        );
+
         an_unknown_outcome_is_never_run_again(service, first, other).await;
         an_unknown_outcome_is_taken_over_under_rerun(service, first, other).await;
         a_released_key_runs_once_more(service, first, other).await;
         a_response_that_was_not_kept_is_not_run_again(service, first, other).await;
     }
-
-    let shows_secret = |key: &&String| {
-        let record: Vec<u8> = redis.command(&["GET", key]);
-        memchr::memmem::find(&record, SECRET.as_bytes()).is_some()
-    };
-    let readable = redis.keys().iter().filter(shows_secret).count();
-    assert_eq!(readable, if protection == Some("encrypt") { 0 } else { 2 });
 }
 
 #[tokio::test]
 #[ignore = "make test-upgrade"]
-async fn plain_records_are_shared_in_every_state() {
-    assert_every_state_is_shared(None).await;
+async fn plain_records_are_read_in_every_state() {
+    assert_every_state_is_read(None).await;
 }
 
 #[tokio::test]
 #[ignore = "make test-upgrade"]
-async fn signed_records_are_shared_in_every_state() {
-    assert_every_state_is_shared(Some("sign")).await;
+async fn signed_records_are_read_in_every_state() {
+    assert_every_state_is_read(Some("sign")).await;
 }
 
 #[tokio::test]
 #[ignore = "make test-upgrade"]
-async fn encrypted_records_are_shared_in_every_state() {
-    assert_every_state_is_shared(Some("encrypt")).await;
+async fn encrypted_records_are_read_in_every_state() {
+    assert_every_state_is_read(Some("encrypt")).await;
 }
 
 async fn a_running_key_is_refused_and_then_replayed(
@@ -108,7 +110,7 @@ async fn an_unknown_outcome_is_taken_over_under_rerun(
     service.once(&path, Reply::status(201).reset());
     first.send(&request).await.assert_fresh(503);
     let rerun = request.send_until_settled(other.port).await;
-    let retry = first.send(&request).await;
+    let retry = other.send(&request).await;
     retry.assert_replay_of(rerun.assert_fresh(201));
     let runs = service.seen(&path);
     let attempts = runs.iter().map(|run| run.header("idempotency-attempt"));
@@ -120,7 +122,7 @@ async fn a_released_key_runs_once_more(service: &Upstream, first: &Envoy, other:
     service.once(&path, Reply::status(429));
     first.send(&request).await.assert_fresh(429);
     let second = request.send_until_settled(other.port).await;
-    let retry = first.send(&request).await;
+    let retry = other.send(&request).await;
     retry.assert_replay_of(second.assert_fresh(201));
     assert_eq!(service.runs(&path), 2);
 }
@@ -142,10 +144,11 @@ async fn a_response_that_was_not_kept_is_not_run_again(
 #[ignore = "make test-upgrade"]
 async fn copies_that_race_across_both_modules_run_once() {
     const COPIES: usize = 20;
-    let fleet = fleet(None).await;
+    let fleet = fleet(None, 2).await;
     let service = &fleet.stack.upstream;
+    let [released, built] = fleet.envoys();
     // Each module in turn gets the first copy, and so usually the key.
-    for (first, other) in fleet.directions().repeat(5) {
+    for (first, other) in [(released, built), (built, released)].repeat(5) {
         let ((path, request), gate) = (operation(""), Gate::default());
         service.on(&path, Reply::status(201).wait(&gate).body(path.clone()));
         let ports = [first.port, other.port].repeat(COPIES / 2);
@@ -161,10 +164,12 @@ async fn copies_that_race_across_both_modules_run_once() {
         let (ran, refused): (Vec<_>, Vec<_>) = responses.iter().partition(|it| it.status == 201);
         assert_eq!((ran.len(), service.runs(&path)), (1, 1));
         for response in refused {
-            response.assert_problem(409, "in-progress");
+            let code = response.code().unwrap();
+            assert!(
+                ["in-progress", "record-unreadable"].contains(&&*code),
+                "{code}"
+            );
         }
-        for envoy in fleet.envoys() {
-            envoy.send(&request).await.assert_replay_of(ran[0]);
-        }
+        built.send(&request).await.assert_replay_of(ran[0]);
     }
 }

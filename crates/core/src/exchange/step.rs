@@ -152,6 +152,13 @@ impl Step<'_> {
     }
 
     pub fn refuse(&mut self, problem: &Problem) {
+        // The key is in use on some other listener. This one would have answered 404.
+        if self.party.path == Path::Unrouted
+            && matches!(problem.code, Code::KeyReused | Code::CallerMismatch)
+        {
+            self.note(Counter::Unrouted);
+            return self.reply(Response::not_found());
+        }
         if self.client() != Client::Gone {
             self.conclude(Counter::Refused(problem.code));
         }

@@ -9,7 +9,7 @@ use super::redirects::Redirects;
 use crate::config::OnConcurrent;
 use crate::exchange::interface::{Counter, Report};
 use crate::exchange::reservation::Reservation;
-use crate::exchange::step::{Call, Client, Path, Step};
+use crate::exchange::step::{Call, Client, Step};
 use crate::exchange::transition::{Identity, Transition};
 use crate::exchange::verdict::{Finding, Stored, Verdict, judge, key_reused};
 use crate::model::redirect::Redirected;
@@ -269,14 +269,6 @@ impl Claim {
                 Transition::Replay(stored)
             }
             Verdict::Follow(hop) => self.follow(step, found, hop),
-            // The record is some other listener's. This one would have answered 404.
-            Verdict::Refuse(it)
-                if it.code == Code::KeyReused && step.party.path == Path::Unrouted =>
-            {
-                step.note(Counter::Unrouted);
-                step.reply(Response::not_found());
-                Transition::Finish
-            }
             Verdict::Refuse(problem) => self.refuse(problem),
             Verdict::InProgress => self.in_progress(step),
             Verdict::NeedsExpiry => self.call(step, Command::Read),
