@@ -244,7 +244,7 @@ async fn the_history_has_each_attempt_and_why_its_outcome_is_unknown() {
     assert_eq!(shown["service"], "service");
     let history = &shown["history"];
     assert_eq!(
-        column(history, "event"),
+        column(history, "what"),
         ["freed", "unknown", "unknown", "resolve"]
     );
     assert_eq!(

@@ -5,7 +5,7 @@
 
 /// A name with one of these anywhere in its letters says who is calling, or for whom.
 #[rustfmt::skip]
-pub const STEMS: [&str; 43] = [
+const STEMS: [&str; 43] = [
     "accesskey", "account", "apikey", "appkey", "assertion", "auth", "bearer", "behalf", "business",
     "cert", "clientid", "company", "consumer", "credential", "customer", "deviceid", "email",
     "identity", "impersonat", "jwt", "logged", "login", "member", "merchant", "oidc", "organi",
@@ -15,7 +15,7 @@ pub const STEMS: [&str; 43] = [
 
 /// So does one with one of these as a whole word, alone or before `id`.
 #[rustfmt::skip]
-pub const WORDS: [&str; 26] = [
+const WORDS: [&str; 26] = [
     "actor", "app", "application", "caller", "cookies", "env", "environment", "group",
     "key", "org", "owner", "profile", "realm", "role", "shop", "sid", "site", "ssid", "sso", "store",
     "sub", "subject", "team", "uid", "upn", "wallet",
@@ -23,7 +23,7 @@ pub const WORDS: [&str; 26] = [
 
 /// A name with one of these anywhere in its letters changes with each attempt, so it is none.
 #[rustfmt::skip]
-pub const CHANGING_STEMS: [&str; 17] = [
+const CHANGING_STEMS: [&str; 17] = [
     "attempt", "captcha", "csrf", "expir", "forgery", "hmac", "idempoten", "nonce",
     "requestverification", "retry", "secfetch", "signature", "telemetry", "timestamp",
     "useragent", "websocket", "xsrf",
@@ -31,7 +31,7 @@ pub const CHANGING_STEMS: [&str; 17] = [
 
 /// So does one whose last word is one of these, alone or before `id`.
 #[rustfmt::skip]
-pub const CHANGING_ENDINGS: [&str; 14] = [
+const CHANGING_ENDINGS: [&str; 14] = [
     "correlation", "date", "exp", "iat", "ip", "jti", "nbf", "otp", "request", "sig", "span", "time",
     "trace", "version",
 ];
@@ -96,6 +96,14 @@ fn has_changing_ending(name: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_docs_show_each_list_whole() {
+        let docs = include_str!("../../../../../docs/callers.md");
+        for list in [&STEMS[..], &WORDS, &CHANGING_STEMS, &CHANGING_ENDINGS] {
+            assert!(docs.contains(&format!("| {} |", list.join(" "))), "{list:?}");
+        }
+    }
 
     #[test]
     fn names_that_say_who_is_calling_are_credentials() {
