@@ -26,7 +26,7 @@ digest() { sha256sum "$1" | cut -d ' ' -f 1; }
 tarball=$name-$(uname -s | tr '[:upper:]' '[:lower:]')-$(uname -m).tar.gz
 mkdir -p "$work/$name/dist"
 cp dist/idempotency.wasm dist/libidempotency.so dist/idemctl "$work/$name/dist/"
-cp -R README.md docs envoy "$work/$name/"
+cp -R README.md CHANGELOG.md docs envoy "$work/$name/"
 (cd "$work/$name" && find . -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum) >"$work/SHA256SUMS"
 mv "$work/SHA256SUMS" "$work/$name/"
 archive "$work" "$name" | gzip -9n >"$out/$tarball"
