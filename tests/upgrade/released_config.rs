@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::fleet::operation;
-use crate::support::{Config, Redis, Upstream, released_file, repo_path};
+use crate::support::{Config, Redis, Upstream, released_file, repo_path, succeed};
 
 const COMMAND: &str = "idemctl add --update --redis HOST:PORT";
 
@@ -198,4 +198,28 @@ fn the_released_manifest_with_webdis_gets_the_tunnel_and_keeps_its_records() {
     let settings = &filter["spec"]["pluginConfig"];
     assert_eq!(settings["namespace"], "idempotency-orders");
     assert!(settings["caller"].is_null());
+}
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn a_manifest_with_redis_proxy_gets_the_tunnel_and_keeps_its_records() {
+    let mut show = Command::new("git");
+    show.current_dir(repo_path(""));
+    let manifest = succeed(show.args(["show", "d8c806c:envoy/istio/sidecar.yaml"]));
+    let workload = std::fs::read(repo_path("tests/planes/resources/sidecar.yaml")).unwrap();
+    let input = String::from_utf8([workload, b"---\n".into(), manifest].concat()).unwrap();
+    assert!(input.contains("RedisProxy"));
+
+    let options = "--redis redis.redis.svc.cluster.local:6379 --module oci://idempotency";
+    assert_eq!(update(&input, options).status.code(), Some(1));
+    let login = "--username idempotency --password-env IDEMPOTENCY_REDIS_PASSWORD";
+    let result = updated(&input, &format!("{options} {login}"));
+    assert!(!result.contains("RedisProxy"), "{result}");
+    for kept in [
+        "seed.invalid:1",
+        "namespace: idempotency-orders\n",
+        "mode: encrypt",
+    ] {
+        assert!(result.contains(kept), "{kept} is not in {result}");
+    }
 }
