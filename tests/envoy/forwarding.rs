@@ -206,7 +206,9 @@ pub async fn a_refused_connection_frees_the_key(setup: Setup) {
 pub async fn a_crash_followed_by_a_refused_retry_leaves_the_outcome_unknown(setup: Setup) {
     let service = Upstream::start();
     let port = service.port;
-    let stack = setup.start(|config| routed_to(config, port)).await;
+    // Envoy's own retries, which the origin or the inline request would otherwise turn off.
+    let retrying = |config| routed_to(config, port).settings(json!({"send_once": false}));
+    let stack = setup.start(retrying).await;
     let (path, request) = operation("/retried");
     service.on(&path, Reply::status(201).wait(&Gate::default()));
     let first = request.begin(stack.envoy.port);

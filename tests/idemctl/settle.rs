@@ -140,8 +140,12 @@ async fn only_the_service_that_ran_a_request_and_kept_its_id_can_deny_it() {
     other.once("/ledger", Reply::status(504));
     let elsewhere = Request::post("/ledger").key("k");
     stack.send(&elsewhere).await.assert_fresh(504);
-    let refusal = ask(&stack, "--not-run-after 0").fails(1, "(ledger, service)");
-    assert!(result(&refusal.json(), &asked.1).starts_with("left"));
+    let refusal = ask(&stack, "--not-run-after 0").fails(1, "3 of 3");
+    let left = result(&refusal.json(), &asked.1);
+    assert!(
+        left.starts_with("left") && left.contains("(ledger, service)"),
+        "{left}"
+    );
 
     let report = settle(&stack, "--not-run-after 0").ok().json();
     assert_eq!(

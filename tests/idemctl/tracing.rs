@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{Config, Gate, Reply, Request, Setup, Stack};
-use crate::tool::{TempFile, Tool, lost_request, on};
+use crate::tool::{TempFile, lost_request, on};
 
 const KEY: &str = "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1";
 
@@ -243,10 +243,9 @@ async fn the_history_has_each_attempt_and_why_its_outcome_is_unknown() {
     let shown = on(&stack, &format!("inspect {record}")).json();
     assert_eq!(shown["service"], "service");
     let history = &shown["history"];
-    assert_eq!(
-        column(history, "what"),
-        ["freed", "unknown", "unknown", "resolve"]
-    );
+    let events = history.as_array().unwrap().iter();
+    let events: Vec<_> = events.map(|event| &event["what"]).collect();
+    assert_eq!(events, ["freed", "unknown", "unknown", "resolve"]);
     assert_eq!(
         [&history[1]["cause"], &history[2]["cause"]],
         ["reset", "status"]

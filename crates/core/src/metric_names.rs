@@ -1,7 +1,5 @@
 //! The names of the stats, which are the same on both modules below Envoy's own prefix.
 
-use std::collections::BTreeSet;
-
 use crate::config::Config;
 use crate::{Counter, Tally};
 
@@ -20,7 +18,10 @@ pub const MEMORY_STORE: &str = "idempotency.memory_store_used_percent";
 pub fn counters(config: &Config) -> impl Iterator<Item = ((Counter, Tally), String)> {
     let own = config.policies().map(Tally::of);
     let all = own.flat_map(|it| [it, it.total(), Tally::default()]);
-    all.collect::<BTreeSet<_>>().into_iter().flat_map(|tally| {
+    let mut tallies: Vec<_> = all.collect();
+    crate::model::sort(&mut tallies);
+    tallies.dedup();
+    tallies.into_iter().flat_map(|tally| {
         let route = tally
             .route
             .and_then(|it| config.route_names.get(usize::from(it)));

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -78,7 +78,8 @@ impl<'de, E: Deserialize<'de>> Visitor<'de> for EitherShape<E> {
         E::deserialize(MapAccessDeserializer::new(source)).map(|source| SourceOrList(vec![source]))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(list)).map(SourceOrList)
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        let sources = std::iter::from_fn(|| list.next_element().transpose());
+        sources.collect::<Result<_, _>>().map(SourceOrList)
     }
 }

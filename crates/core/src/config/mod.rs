@@ -229,7 +229,7 @@ impl Config {
             }
             names.extend(policy.key_rule.headers().map(String::from));
         }
-        names.sort();
+        crate::model::sort(&mut names);
         names.dedup();
         if self.sends_ids() {
             names.extend(ID_HEADERS.map(Into::into));

@@ -44,7 +44,7 @@ pub fn replay_headers(setting: Option<ReplayHeadersSetting>) -> ReplayHeaders {
     let setting = setting.unwrap_or_default();
     let [drop, echo] = [setting.drop, setting.echo].map(|names| {
         let mut names: Vec<String> = names.into_iter().flatten().map(Into::into).collect();
-        names.sort();
+        crate::model::sort(&mut names);
         names.dedup();
         names
     });

@@ -27,6 +27,7 @@ mod record_id;
 pub mod redirect;
 mod reservation;
 mod responder;
+mod sort;
 mod sources;
 pub mod target;
 mod text;
@@ -50,6 +51,7 @@ pub use responder::{
     OriginMarks, PROXY_ATTEMPTS_HEADER, PROXY_CLUSTER_HEADER, PROXY_FLAGS_HEADER,
     PROXY_REDIRECTS_HEADER, Responder,
 };
+pub(crate) use sort::{sort, sort_by};
 pub use sources::{Alternative, Sources};
 pub use text::Text;
 

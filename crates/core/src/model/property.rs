@@ -98,7 +98,7 @@ impl Value {
             }
         };
         if sorts {
-            rows.sort();
+            super::sort(&mut rows);
         }
         let cells = || rows.iter().flatten();
         let sizes = [rows.len()].into_iter().chain(cells().map(Vec::len));

@@ -22,7 +22,7 @@ pub struct Chosen<'a, S, V> {
 
 impl<S: Ord> Sources<S> {
     pub fn new(mut entries: Vec<Vec<Alternative<S>>>) -> Self {
-        entries.sort();
+        super::sort(&mut entries);
         entries.dedup();
         Self { entries }
     }
@@ -64,7 +64,7 @@ impl<S: Ord> Sources<S> {
             }
             is_whole = false;
         }
-        values.sort_by_key(|(source, _)| *source);
+        super::sort_by(&mut values, |one, other| one.0.cmp(other.0));
         values.dedup_by_key(|(source, _)| *source);
         Ok(Chosen {
             values,

@@ -6,10 +6,10 @@ use std::borrow::Cow;
 use super::names;
 use super::source::{Unidentifiable, cookies, exact};
 use super::token::VerifiedToken;
-use crate::model::Headers;
 use crate::model::digest::{FieldHasher, ShortDigest};
 use crate::model::key::{Key, KeyRule};
 use crate::model::property::{Properties, Value};
+use crate::model::{Headers, sort_by};
 
 const CLIENT_CERTIFICATES: &[u8] = b"x-forwarded-client-cert";
 
@@ -44,7 +44,9 @@ impl Credentials {
             .filter(|(_, _, value)| !token.is_some_and(|token| token.is(value)))
             .collect();
         // Clients do not keep to one order.
-        sent.sort_by_key(|(kind, name, _)| (*kind, *name));
+        sort_by(&mut sent, |one, other| {
+            (one.0, one.1).cmp(&(other.0, other.1))
+        });
         for (kind, name, value) in sent {
             let value: Cow<[u8]> = match name {
                 CLIENT_CERTIFICATES => forwarded_identities(value).into(),

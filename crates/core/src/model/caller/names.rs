@@ -101,7 +101,10 @@ mod tests {
     fn the_docs_show_each_list_whole() {
         let docs = include_str!("../../../../../docs/callers.md");
         for list in [&STEMS[..], &WORDS, &CHANGING_STEMS, &CHANGING_ENDINGS] {
-            assert!(docs.contains(&format!("| {} |", list.join(" "))), "{list:?}");
+            assert!(
+                docs.contains(&format!("| {} |", list.join(" "))),
+                "{list:?}"
+            );
         }
     }
 

@@ -137,7 +137,8 @@ impl CallerSource {
         let mut values: Vec<Vec<u8>> = match self {
             Self::Header(name) => headers.all(name).map(Into::into).collect(),
             Self::Cookie(wanted) => cookies(headers)
-                .filter_map(|(name, value)| (name == wanted.as_bytes()).then(|| value.into()))
+                .filter(|(name, _)| *name == wanted.as_bytes())
+                .map(|(_, value)| value.into())
                 .collect(),
             _ => (self.property(properties)?.map(Value::encode).into_iter()).collect(),
         };

@@ -96,7 +96,7 @@ impl<'a> FieldReader<'a> {
 
     /// Those that were not taken.
     pub fn later_fields(mut self) -> LaterFields {
-        self.0.sort();
+        crate::model::sort(&mut self.0);
         let fields = self.0.into_iter();
         fields.map(|(field, value)| (field, value.into())).collect()
     }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::model::RecordId;
+use crate::model::{RecordId, sort, sort_by};
 use crate::store::resp::Reply;
 
 const SLOTS: u16 = 16_384;
@@ -99,8 +99,10 @@ impl Layout {
             layout.members.extend(parts.filter_map(Node::read));
             layout.ranges.extend(primary.map(|node| (slots, node)));
         }
-        layout.ranges.sort_by_key(|range| *range.0.start());
-        layout.members.sort();
+        sort_by(&mut layout.ranges, |one, other| {
+            one.0.start().cmp(other.0.start())
+        });
+        sort(&mut layout.members);
         layout.members.dedup();
         (!layout.ranges.is_empty()).then_some(layout)
     }
