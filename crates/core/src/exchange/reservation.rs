@@ -17,6 +17,8 @@ pub struct Reservation {
     pub redirects: Vec<RecordId>,
     /// The write that went out with the claim.
     pub paired: Option<Paired>,
+    /// The Unix time from which a rival's record may be gone, if the request is dated.
+    pub expires_at: Option<Millis>,
 }
 
 pub struct Paired {
@@ -35,6 +37,7 @@ impl Reservation {
             holder,
             redirects: Vec::new(),
             paired: None,
+            expires_at: None,
         }
     }
 

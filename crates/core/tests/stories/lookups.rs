@@ -161,3 +161,74 @@ fn an_answer_about_one_run_lets_no_waiter_rerun_over_the_next() {
         (2, UNKNOWN.into())
     );
 }
+
+#[test]
+fn only_the_service_that_ran_it_can_deny_it() {
+    let lookup = json!({"cluster": "service", "services": ["canary"], "path": "/outcomes/{run}",
+        "not_run_after": null});
+    for (cluster, is_believed) in [("service", true), ("canary", true), ("other", false)] {
+        let mut world = World::inline(json!({"lookup": lookup}));
+        world.serve(post("k").routed_to(cluster), 504, "late");
+        let retry = world.send(post("k"));
+        world.lookup_answers("not-run", "");
+        assert_eq!(world.is_sent(retry), is_believed, "{cluster}");
+        assert_eq!(world.has_logged("lookup.services"), !is_believed);
+    }
+}
+
+#[test]
+fn the_cluster_that_the_origin_chose_counts_and_completed_is_believed_of_any() {
+    let mut world = world(json!(null));
+    let first = world.send(post("k"));
+    world.service_answers_with(first, 504, &[("idempotency-proxy-cluster", "other")], "");
+    for (outcome, expected) in [("not-run", UNKNOWN), ("completed", "201 paid, replayed")] {
+        let retry = world.send(post("k"));
+        world.lookup_answers(outcome, "paid");
+        assert_eq!(world.seen_by(retry), expected);
+    }
+}
+
+#[test]
+fn not_run_is_not_believed_of_a_run_that_was_made_with_no_lookup() {
+    let mut world = world(json!(null));
+    world.reconfigure_other_proxy(json!({"send_ids": true}));
+    world.serve(post("k").via_other_proxy(), 504, "late");
+    let retry = world.send(post("k"));
+    world.lookup_answers("not-run", "");
+    assert_eq!(world.seen_by(retry), UNKNOWN);
+    assert!(world.has_logged("made with no lookup"));
+}
+
+#[test]
+fn every_5xx_is_asked_about_and_only_after_a_500_is_not_run_believed_at_once() {
+    for (status, runs_at_once) in [(500, true), (501, false), (503, false)] {
+        let mut world = world(json!("60s"));
+        world.serve(post("k"), status, "oops");
+        let retry = world.send(post("k"));
+        assert!(!world.is_sent(retry));
+        world.lookup_answers("not-run", "");
+        assert_eq!(world.is_sent(retry), runs_at_once, "{status}");
+    }
+}
+
+#[test]
+fn a_500_that_may_be_the_origins_own_waits_like_any_other_status() {
+    let mut world = world(json!("60s"));
+    world.origin = Origin::LacksItsMapper;
+    world.serve(post("k"), 500, "oops");
+    let retry = world.send(post("k"));
+    world.lookup_answers("not-run", "");
+    assert_eq!(world.seen_by(retry), UNKNOWN);
+}
+
+#[test]
+fn a_500_says_nothing_of_the_run_after_it() {
+    let mut world = world(json!("60s"));
+    world.serve(post("k"), 500, "oops");
+    let second = world.send(post("k"));
+    world.lookup_answers("not-run", "");
+    world.origin_fails(second, "UC", 1);
+    let third = world.send(post("k"));
+    world.lookup_answers("not-run", "");
+    assert_eq!(world.seen_by(third), UNKNOWN);
+}

@@ -4,12 +4,17 @@
 mod harness;
 
 mod basics;
+mod credentials;
 mod hang_ups;
+mod history;
 mod last_byte;
 mod leases;
 mod lookups;
 mod observing;
 mod outcomes;
 mod overload;
+mod random_keys;
+mod redirects;
+mod sending_once;
 mod store_faults;
 mod waiting;

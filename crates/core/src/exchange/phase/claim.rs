@@ -60,6 +60,7 @@ impl Claim {
             mut details,
             reservation,
         } = identity;
+        let expires_at = first_sent.map(|date| date + step.policy().ttl);
         if step.policy().sends_ids() && step.client() != Client::Watched {
             details.run = Some(RunId(step.shared.new_token().0));
         }
@@ -90,13 +91,16 @@ impl Claim {
             },
             call: None,
             bid: None,
-            reservation,
+            reservation: reservation.map(|reservation| Reservation {
+                expires_at,
+                ..reservation
+            }),
             redirects: Redirects::default(),
             asking: None,
             asked: None,
             resolution: None,
             contested: true,
-            expires_at: first_sent.map(|it| it + step.policy().ttl),
+            expires_at,
             waited: false,
             calls: 0,
             repeats: 0,

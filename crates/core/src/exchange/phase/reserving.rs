@@ -204,7 +204,15 @@ impl Reserving {
             return busy();
         }
         self.permit.reservation = Some((self.reservation.id, write));
-        Transition::Reserved
+        self.go_on(step)
+    }
+
+    /// A rival that ran may have lost its record while this request was reserving.
+    fn go_on(&self, step: &Step) -> Transition {
+        match (self.reservation.expires_at).is_some_and(|at| at <= step.unix_time()) {
+            true => Transition::Yield(Box::new(Code::RequestExpired.into())),
+            false => Transition::Reserved,
+        }
     }
 
     fn call(&mut self, step: &mut Step, command: Command, awaited: Awaited) -> Transition {
@@ -227,8 +235,11 @@ impl Reserving {
     /// The store is failing, so the client does not wait for the record to be given back.
     fn give_up(&mut self, step: &mut Step, id: RecordId, failure: &Finding) -> Transition {
         if matches!(failure, Finding::Failed(_)) && step.policy().fail_open && !self.contested {
-            step.count(Counter::FailedOpen);
-            return Transition::Reserved;
+            let next = self.go_on(step);
+            if matches!(next, Transition::Reserved) {
+                step.count(Counter::FailedOpen);
+            }
+            return next;
         }
         self.permit.withdraw(step, None);
         Transition::refuse(refusal(step, &id, failure))

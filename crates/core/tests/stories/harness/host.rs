@@ -4,9 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use idempotency_core::config::Config;
-use idempotency_core::model::{
-    Callout, Headers, Properties, Reply, Response, UnreadableProperty, Value,
-};
+use idempotency_core::model::{Callout, Headers, Reply, Response};
 use idempotency_core::{Admission, CallTicket, Command, Purpose, Report, Setup, Worker};
 
 use super::no_shared_data::NoSharedData;
@@ -47,14 +45,6 @@ pub(super) struct Stream {
     pub is_closed: bool,
 }
 
-struct NoProperties;
-
-impl Properties for NoProperties {
-    fn get(&self, _: &[&str]) -> Result<Option<Value>, UnreadableProperty> {
-        Ok(None)
-    }
-}
-
 impl World {
     pub(super) fn accept(&mut self, request: Request) -> Client {
         let Request {
@@ -62,10 +52,11 @@ impl World {
             headers,
             body,
             is_finished,
+            facts,
         } = request;
         let (now, stream) = (self.now, self.streams.len() as u64);
         let (client, worker) = (Client { proxy, stream }, &mut self.proxies[proxy].worker);
-        let admission = worker.on_request(now, stream, headers.clone(), true, &NoProperties);
+        let admission = worker.on_request(now, stream, headers.clone(), true, &facts);
         if worker.wants_request_body(stream) {
             worker.on_request_body(now, stream, body, is_finished);
         }
@@ -102,6 +93,12 @@ impl World {
     pub(super) fn call(&mut self, proxy: usize, ticket: CallTicket, callout: Callout) {
         let reply = match ticket.purpose {
             Purpose::Store if self.redis.health == Health::Stalled => {
+                return self.stalled.push((proxy, ticket, callout));
+            }
+            Purpose::Store if self.redis.health == Health::HoldingOneClaim => {
+                self.redis.health = Health::Up;
+                self.redis
+                    .apply_all_but_last(self.now, &callout.request.body);
                 return self.stalled.push((proxy, ticket, callout));
             }
             Purpose::Store => self.redis.call(self.now, &callout.request.body),

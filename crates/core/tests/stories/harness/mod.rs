@@ -12,12 +12,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use idempotency_core::config::Config;
-use idempotency_core::model::{Callout, Millis, TICK};
+use idempotency_core::model::{Callout, Millis, Record, State, TICK};
+use idempotency_core::seal::Sealer;
 use idempotency_core::{CallTicket, Load};
 use serde_json::Value;
 
 pub use redis::Health::{self, *};
-pub use request::{KIB, Request, bytes, post};
+pub use request::{KIB, Request, UUID, bytes, post};
 pub use serde_json::json;
 pub use service::Origin;
 
@@ -60,12 +61,29 @@ impl World {
         Self::inline(settings)
     }
 
-    pub fn inline(mut settings: Value) -> Self {
-        settings["store"] = json!({"redis": {"cluster": "store", "topology": "single"}});
-        let config = Arc::new(Config::parse(settings.to_string().as_bytes()).unwrap());
+    pub fn inline(settings: Value) -> Self {
+        let config = config(settings);
         let mut world = Self::default();
         world.proxies = vec![Proxy::new(&config, 0), Proxy::new(&config, 1)];
         world
+    }
+
+    /// Replaces the second proxy with an inline one that has these settings.
+    pub fn reconfigure_other_proxy(&mut self, settings: Value) {
+        self.proxies[1] = Proxy::new(&config(settings), 2);
+    }
+
+    /// The record of the one operation that there has been.
+    pub fn record(&self) -> Record {
+        let sealer = Sealer::new(&config(json!({})), &|_| None).unwrap();
+        let records = self.redis.values().map(|(key, value)| {
+            let id = str::from_utf8(key).unwrap().rsplit(':').next().unwrap();
+            sealer.open(&id.parse().unwrap(), value.into()).unwrap()
+        });
+        let mut records = records.filter(|record| record.stamp.state != State::Reserved);
+        let record = records.next().unwrap();
+        assert!(records.next().is_none(), "there are several");
+        record
     }
 
     pub fn send(&mut self, request: Request) -> Client {
@@ -126,6 +144,7 @@ impl World {
     /// Any stalled calls go on, oldest first.
     pub fn redis_is(&mut self, health: Health) {
         self.redis.health = health;
+        self.redis.resume();
         for (proxy, ticket, callout) in std::mem::take(&mut self.stalled) {
             self.call(proxy, ticket, callout);
         }
@@ -159,6 +178,11 @@ impl World {
     pub fn has_logged(&self, text: &str) -> bool {
         self.log.iter().any(|line| line.contains(text))
     }
+}
+
+fn config(mut settings: Value) -> Arc<Config> {
+    settings["store"] = json!({"redis": {"cluster": "store", "topology": "single"}});
+    Arc::new(Config::parse(settings.to_string().as_bytes()).unwrap())
 }
 
 /// However a story ends, its workers come to rest once the clients have left and Redis is well.

@@ -15,6 +15,9 @@ pub enum Health {
     Down,
     /// Calls wait on the way there.
     Stalled,
+    StallingAfterOneCall,
+    /// The next call's last command waits at a slow shard, and so does its reply. Other calls pass.
+    HoldingOneClaim,
     /// Calls are applied, and never answered.
     LosingReplies,
     /// A call of more bytes than this has its connection closed.
@@ -28,6 +31,11 @@ pub struct Redis {
     entries: BTreeMap<Vec<u8>, (Arc<Vec<u8>>, Millis)>,
     /// How many replies have carried a record.
     pub fetches: usize,
+    /// How many commands each call has had.
+    pub calls: Vec<usize>,
+    /// The replies to the commands of a held call that have been applied.
+    held_replies: Vec<Vec<u8>>,
+    early_replies: Vec<Vec<u8>>,
 }
 
 impl Redis {
@@ -40,21 +48,46 @@ impl Redis {
         self.entries.values().map(|it| it.0.len()).sum()
     }
 
+    /// Each key that has been written, and its latest value.
+    pub(super) fn values(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        (self.entries.iter()).map(|(key, (value, _))| (key.as_slice(), value.as_slice()))
+    }
+
+    pub(super) fn apply_all_but_last(&mut self, now: Millis, mut commands: &[u8]) {
+        while let (key, command) = read_command(&mut commands)
+            && !commands.is_empty()
+        {
+            let reply = encode(&command, self.execute(now, key, &command));
+            self.held_replies.push(reply);
+        }
+    }
+
+    /// The call that was held comes next.
+    pub(super) fn resume(&mut self) {
+        self.early_replies = std::mem::take(&mut self.held_replies);
+    }
+
     pub(super) fn call(&mut self, now: Millis, mut commands: &[u8]) -> Option<Reply> {
         if matches!(self.health, Health::RefusingOver(limit) if commands.len() > limit) {
             return Some(Reply::Broken);
         }
         let mut replies = Vec::new();
+        let mut early = std::mem::take(&mut self.early_replies).into_iter();
         while !commands.is_empty() {
             let (key, command) = read_command(&mut commands);
-            replies.extend(match self.health {
+            replies.push(match self.health {
+                _ if let Some(reply) = early.next() => reply,
                 Health::Down => b"-MISCONF cannot write to disk\r\n".into(),
                 _ => encode(&command, self.execute(now, key, &command)),
             });
         }
+        self.calls.push(replies.len());
+        if self.health == Health::StallingAfterOneCall {
+            self.health = Health::Stalled;
+        }
         (self.health != Health::LosingReplies).then_some(Reply::Answered(Response {
             status: 200,
-            body: replies.into(),
+            body: replies.concat().into(),
             ..Response::default()
         }))
     }

@@ -1,14 +1,38 @@
 //! What a client sends, and what it has got back.
 
-use idempotency_core::model::{Headers, Response};
+use idempotency_core::model::caller::JWT_PAYLOAD;
+use idempotency_core::model::{Headers, Properties, Response, UnreadableProperty, Value};
+use serde_json::json;
 
 pub const KIB: usize = 1 << 10;
+/// A random key.
+pub const UUID: &str = "3f2b8c1e-7d4a-4e6b-9a15-0c8d2e7f6b41";
 
 pub struct Request {
     pub(super) proxy: usize,
     pub(super) headers: Headers,
     pub(super) body: Vec<u8>,
     pub(super) is_finished: bool,
+    pub(super) facts: Facts,
+}
+
+/// What Envoy knows of a request.
+pub(super) struct Facts {
+    cluster: &'static str,
+    subject: Option<&'static str>,
+}
+
+impl Properties for Facts {
+    fn get(&self, path: &[&str]) -> Result<Option<Value>, UnreadableProperty> {
+        let claims = (self.subject).map(|subject| json!({"iss": "id", "sub": subject}));
+        let found = match (path, path.strip_prefix(&JWT_PAYLOAD)) {
+            (["xds", "cluster_name"], _) => Some(json!(self.cluster)),
+            (_, Some([])) => claims,
+            (_, Some([name])) => claims.map(|claims| claims[*name].clone()),
+            _ => None,
+        };
+        Ok(found.as_ref().map(Value::of_json))
+    }
 }
 
 /// Alice's payment, through the first of two proxies.
@@ -25,6 +49,10 @@ pub fn post(key: impl ToString) -> Request {
         headers: headers.into_iter().collect(),
         body: "pay 10".into(),
         is_finished: true,
+        facts: Facts {
+            cluster: "service",
+            subject: None,
+        },
     }
 }
 
@@ -35,6 +63,21 @@ pub fn bytes(count: usize) -> Vec<u8> {
 impl Request {
     pub fn by(self, caller: &str) -> Self {
         self.without("authorization").with("authorization", caller)
+    }
+
+    /// With a JWT that Envoy has verified and removed.
+    pub fn verified_as(mut self, subject: &'static str) -> Self {
+        self.facts.subject = Some(subject);
+        self.without("authorization")
+    }
+
+    pub fn to(self, path: &str) -> Self {
+        self.without(":path").with(":path", path)
+    }
+
+    pub fn routed_to(mut self, cluster: &'static str) -> Self {
+        self.facts.cluster = cluster;
+        self
     }
 
     pub fn with(mut self, name: &str, value: &str) -> Self {

@@ -64,12 +64,30 @@ impl World {
 
     #[track_caller]
     pub fn service_answers(&mut self, client: Client, status: u16, body: impl Into<Vec<u8>>) {
+        self.service_answers_with(client, status, &[], body);
+    }
+
+    /// Sends a request that must run, and has the service answer it with a 308.
+    #[track_caller]
+    pub fn redirect(&mut self, request: Request, location: &str) {
+        let client = self.send(request);
+        self.service_answers_with(client, 308, &[("location", location)], location);
+    }
+
+    #[track_caller]
+    pub fn service_answers_with(
+        &mut self,
+        client: Client,
+        status: u16,
+        headers: &[(&str, &str)],
+        body: impl Into<Vec<u8>>,
+    ) {
         let body = body.into();
         if let WayBack::Callout(_) = self.run(client).way_back {
-            let answer = response(status, &[FROM_FAR_END], body);
+            let answer = response(status, &[headers, &[FROM_FAR_END]].concat(), body);
             return self.callout_ends(client, Reply::Answered(answer));
         }
-        self.service_sends_head(client, status, body.len());
+        self.send_head(client, response(status, headers, vec![]), body.len());
         if !body.is_empty() {
             self.service_sends_chunk(client, body, true);
         }
@@ -85,6 +103,22 @@ impl World {
         self.callout_ends(client, Reply::Answered(response(503, &marks, Vec::new())));
     }
 
+    /// The origin makes no connection, and its route would have tried again. So it was no run.
+    pub fn connection_fails(&mut self, client: Client) {
+        let WayBack::Callout(ticket) = self.run(client).way_back else {
+            panic!("the request is not detached");
+        };
+        self.runs.remove(&client);
+        let marks = [
+            FROM_FAR_END,
+            (PROXY_FLAGS_HEADER, "URX,UF"),
+            (PROXY_ATTEMPTS_HEADER, "1"),
+        ];
+        let reply = Reply::Answered(response(503, &marks, Vec::new()));
+        self.proxies[client.proxy].inbox.push_back((ticket, reply));
+        self.settle();
+    }
+
     pub fn callout_ends(&mut self, client: Client, reply: Reply) {
         let WayBack::Callout(ticket) = self.run(client).way_back else {
             panic!("the request is not detached");
@@ -94,8 +128,12 @@ impl World {
     }
 
     pub fn service_sends_head(&mut self, client: Client, status: u16, length: usize) {
-        let head = response(status, &[("content-length", &length.to_string())], vec![]);
-        let (now, end) = (self.now, length == 0 && status != 101);
+        self.send_head(client, response(status, &[], vec![]), length);
+    }
+
+    fn send_head(&mut self, client: Client, mut head: Response, length: usize) {
+        head.headers.push("content-length", length.to_string());
+        let (now, end) = (self.now, length == 0 && head.status != 101);
         let read = || Some((head.clone(), Responder::Service));
         let flow = match self.run(client).way_back {
             WayBack::PastFilter => Flow::Pass,
