@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Plants one bug at a time in a scratch copy of the source, and requires the named checker of the
 # simulation to catch it. Fails if a bug no longer applies, does not compile, or survives.
+# ONLY is a regular expression for the names of the bugs to plant.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$root/target/planted-bugs
@@ -20,6 +21,7 @@ simulation() {
 # plant NAME CHECKER FILE OLD NEW [OLD NEW]...
 plant() {
   local name=$1 checker=$2 file=crates/core/src/$3 text seed test=simulation
+  [[ $name =~ ${ONLY:-} ]] || return 0
   [[ $checker != failover ]] || test=failover
   text=$(<"$file")
   shift 3
@@ -46,11 +48,11 @@ tar -C "$root" --exclude=./target --exclude=./fuzz --exclude='./.*' --exclude=./
   --exclude=node_modules -cf - . | tar -xmf -
 catching_seeds=()
 
-plant "a timeout releases the key" at-most-once exchange/capture.rs \
+plant "a timeout releases the key" at-most-once exchange/ending.rs \
   '(Responder::ProxyMaybeSent, _) => State::Unknown' '(Responder::ProxyMaybeSent, _) => State::Released'
 
-plant "the lease is never renewed" at-most-once exchange/phase/run.rs \
-  'step.call(permit.id, permit.renewal());' ''
+plant "the lease is never renewed" at-most-once exchange/permit.rs \
+  'step.call(self.id, self.renewal());' ''
 
 plant "a refused retry counts as nothing sent" at-most-once model/responder.rs \
   'Some(1) | None if flags != 0' '_ if flags != 0'
@@ -79,13 +81,14 @@ plant "a request is run just after its date has passed" at-most-once exchange/ph
 plant "a call's UNAVAILABLE frees its key" at-most-once model/grpc.rs \
   'Some(16) =>' 'Some(14 | 16) =>'
 
-plant "the global scope replays to anyone" replays exchange/phase/arrival.rs \
-  'fingerprint::with_owner(print, caller, id)' '{ fingerprint::with_owner(print, caller, id); print }'
+plant "the global scope replays to anyone" credentials exchange/verdict.rs \
+  '&& !have_one_owner(' '&& false && !have_one_owner(' \
+  'found.fingerprint != ours.fingerprint' 'found.fingerprint[16..] != ours.fingerprint[16..]'
 
 plant "no owner check" replays store/command.rs \
   'Self::Swap(write, prior) => {' 'Self::Swap(write, None) => Decision::Write(write), Self::Swap(write, prior) => {'
 
-plant "callers share their keys" replays model/caller.rs \
+plant "callers share their keys" replays model/caller/mod.rs \
   'self.fold_header(headers, "authorization");' ''
 
 plant "the response ends before it is stored" replays worker/tap.rs \
@@ -106,6 +109,66 @@ plant "a busy worker does not withdraw its claims" stranded exchange/phase/claim
 plant "finished requests stay in memory, hidden from the gauge" memory exchange/engine.rs \
   'self.exchanges.remove(&stream);' '' \
   'in_flight: self.exchanges.len()' 'in_flight: self.exchanges.values().filter(|it| !matches!(it.phase, Phase::Done)).count()'
+
+plant "a record answers any credentials" credentials exchange/verdict.rs \
+  '|(first, retry)| first != retry' '|_| false'
+
+plant "a random key has no reservation" at-most-once exchange/phase/arrival.rs \
+  '&& key.is_random()' '&& false'
+
+plant "a reservation is not renewed" at-most-once exchange/permit.rs \
+  'step.call(*id, Command::Swap(write.clone(), Some(prior)));' ''
+
+plant "a takeover leaves no marker" at-most-once exchange/phase/reserving.rs \
+  'self.leave_marker(step, rival, None)' 'self.write(step, self.reservation.holder, Some(&rival.reservation))'
+
+plant "a late win counts with the reservation that it wrote before" at-most-once exchange/phase/claim.rs \
+  $'reservation.paired = None;\n            if bid' 'if bid'
+
+plant "a freed key stays reserved" reusable exchange/phase/reserving.rs \
+  'record.stamp.state == State::Released' 'false'
+
+plant "a reservation without a record keeps its key" reusable exchange/phase/reserving.rs \
+  'self.leave_marker(step, rival, None)' 'mismatch()'
+
+plant "two subjects cannot share a UUID" reusable model/reservation.rs \
+  '(named_by.is_some() || differ)' 'named_by.is_some()'
+
+plant "two named callers cannot share a UUID" reusable model/reservation.rs \
+  '(named_by.is_some() || differ)' 'differ'
+
+plant "callers that nothing names count as different" at-most-once model/reservation.rs \
+  '(named_by.is_some() || differ)' '(self.named_by == other.named_by || differ)'
+
+plant "a second Envoy's reset frees an inline key" at-most-once exchange/capture.rs \
+  'other_envoy::may_have_sent(&reply)' 'false'
+
+plant "a second Envoy's reset frees a detached key" at-most-once exchange/ending.rs \
+  'other_envoy::may_have_sent(&response)' 'false'
+
+plant "a second Envoy's retry goes unnoticed" at-most-once model/other_envoy.rs \
+  'memmem::find(before, b"retried and the latest").is_some()' 'false'
+
+plant "a reset is resent" at-most-once exchange/ending.rs \
+  'marks.wanted_retry && responder == Responder::ProxyNothingSent' 'marks.wanted_retry'
+
+plant "following a redirect reuses the key" replays model/redirect.rs \
+  '307 | 308' '307'
+
+plant "any service can deny a run" at-most-once exchange/phase/asking.rs \
+  '&& self.lookup.answers_for(&run.service)' ''
+
+plant "a run that was made with no lookup can be denied" at-most-once exchange/phase/asking.rs \
+  'run.had_lookup && self' 'self'
+
+plant "not-run is believed at once after any status" at-most-once model/record.rs \
+  'Some(Cause::Status), Some(500))' 'Some(Cause::Status), event.status)'
+
+plant "with a lookup, a 500 still frees the key" at-most-once config/statuses.rs \
+  '[500..=599]' '[501..=599]'
+
+plant "a 500 waits like any other status" settled model/lookup.rs \
+  'true => 0,' 'true => not_run_after.unwrap_or(0).saturating_sub(self.age),'
 
 plant "a claim that no replica confirmed is let go" failover store/direct/batch.rs \
   '_ if needs_none =>' '_ if needs_none || wrote =>'

@@ -21,6 +21,12 @@ pub struct OpenCall {
     is_out: bool,
 }
 
+impl OpenCall {
+    fn is(&self, sent: &WireCommand) -> bool {
+        self.operation.record == sent.record && self.operation.command == sent.command
+    }
+}
+
 pub fn stamp_of(command: &Command) -> Option<Stamp> {
     Stamp::of(&command.write()?.value)
 }
@@ -54,7 +60,9 @@ impl World {
         let (stamp, ticket) = (stamp_of(&operation.command), operation.ticket);
         let owner = stamp.and_then(|stamp| self.token_owners.get(&stamp.token.0).copied());
         let request = ticket.stream.map(|it| it as usize).or(owner).unwrap();
-        (self.token_owners).extend(stamp.map(|stamp| (stamp.token.0, request)));
+        if let Some(stamp) = stamp {
+            self.token_owners.entry(stamp.token.0).or_insert(request);
+        }
         if ticket.stream.is_none() {
             self.coverage.reach("store", "background write");
         }
@@ -62,13 +70,21 @@ impl World {
         let call = calls.len();
         let kind = match (&operation.command, stamp.map(|stamp| stamp.state)) {
             _ if ticket.stream.is_none() => CallKind::Background,
-            (_, None | Some(State::Running)) | (Command::Swap(_, Some(_)), _) => CallKind::Claim,
-            _ => CallKind::LastWrite,
+            (_, Some(State::Reserved)) => CallKind::Reservation,
+            // It makes a redirect last longer.
+            (Command::Swap(_, Some(_)), Some(State::Completed | State::NotKept))
+                if owner.is_some() =>
+            {
+                CallKind::Background
+            }
+            (Command::Swap(_, None), state) if state != Some(State::Running) => CallKind::LastWrite,
+            _ => CallKind::Claim,
         };
         calls.push(CallLog::new(self.now, kind));
         trace!(
             self,
-            "request {request} makes call {call}: {}",
+            "request {request} makes call {call} on {:.4}: {}",
+            operation.record.to_string(),
             describe(&operation.command)
         );
         self.proxies[worker].open_calls.push(OpenCall {
@@ -86,12 +102,19 @@ impl World {
     pub fn call_behind(&mut self, worker: usize, sent: &WireCommand) -> CallId {
         let calls = self.proxies[worker].open_calls.iter_mut();
         let call = calls
-            .filter(|it| it.operation.record == sent.record && it.operation.command == sent.command)
+            .filter(|call| call.is(sent))
             // Of equal calls, the first that is unsent; else the last, which is being sent again.
             .reduce(|first, later| if first.is_out { later } else { first })
             .expect("the wire carries a command that nobody waits for");
         call.is_out = true;
         call.id
+    }
+
+    /// Two requests can read one record at once, and the wire does not say whose read is whose.
+    pub fn calls_like(&self, worker: usize, sent: &WireCommand) -> Vec<CallId> {
+        let calls = self.proxies[worker].open_calls.iter();
+        let equal = calls.filter(|call| call.is_out && call.is(sent));
+        equal.map(|call| call.id).collect()
     }
 
     pub fn describe_answer(&self, answer: &Answer) -> String {

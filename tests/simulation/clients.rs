@@ -1,10 +1,10 @@
 //! Clients that retry, race each other, change their request, stall and vanish.
 
-use idempotency_core::model::{Headers, Properties, Request, Response, UnreadableProperty, Value};
+use idempotency_core::model::{Headers, Request, Response, Stamp, State};
 use idempotency_core::{Admission, Worker};
 
-use crate::dialect::{ECHOED, Keys, OTHER_CREDENTIALS};
-use crate::history::{News, Operation, RequestLog, problem_code};
+use crate::dialect::{ECHOED, OTHER_CREDENTIALS};
+use crate::history::{Hop, News, RequestLog, problem_code};
 use crate::scenario::{BODY_TIMEOUT, CALM_FROM, MAX_REQUEST, chance, pick};
 use crate::upstream::Delivery;
 use crate::world::{Step, World, trace};
@@ -26,33 +26,22 @@ pub struct Stream {
     pub delivery: Option<Delivery>,
 }
 
-struct NoProperties;
-
-impl Properties for NoProperties {
-    fn get(&self, _: &[&str]) -> Result<Option<Value>, UnreadableProperty> {
-        Ok(None)
-    }
-}
-
 impl World {
-    /// Few operations, so that requests collide. The first two share a key but not a caller.
+    /// Few operations, so that requests collide.
     pub fn plan_clients(&mut self) {
         let crowd = if self.scenario.crowded { 24 } else { 0 };
-        for operation in 0..crowd + self.rng.usize(1..=3) {
-            self.history.operations.push(Operation {
-                caller: operation as u8 % 2,
-                key: operation as u8 / 2,
-                has_body: self.scenario.needs_body() || chance(&mut self.rng, 80),
-                observed: chance(&mut self.rng, 5),
-            });
-            let (spread, clients) = match operation < crowd {
+        for number in 0..crowd + self.rng.usize(1..=3) {
+            let operation = self.plan_operation(number);
+            let others = pick(&mut self.rng, &[0, 0, 40]);
+            let (spread, clients) = match number < crowd {
                 true => (2, 1),
                 false => (pick(&mut self.rng, &[10, 300, 1500]), self.rng.usize(1..=3)),
             };
             for _ in 0..clients {
-                let is_other = self.scenario.keys == Keys::Global && chance(&mut self.rng, 30);
+                let is_other =
+                    self.scenario.has_other_credentials() && chance(&mut self.rng, others);
                 let client = Client {
-                    operation,
+                    operation: self.any_form_of(operation),
                     payload: u8::from(chance(&mut self.rng, 10))
                         + u8::from(is_other) * OTHER_CREDENTIALS,
                     retries: self.rng.u8(..4),
@@ -66,14 +55,30 @@ impl World {
 
     pub fn plan_probes(&mut self) {
         for operation in 0..self.history.operations.len() {
+            // Only a stored redirect gives its follower a record of its own.
+            if self.history.operations[operation].hop == Hop::Second
+                && !self.holds_redirect(operation - 1)
+            {
+                continue;
+            }
             let probe = Client {
                 operation,
                 payload: 0,
                 retries: 0,
                 is_probe: true,
             };
-            self.after(0, Step::Send(probe));
+            let has_rivals = self.history.rivals_of(operation).next().is_some();
+            let delay = if has_rivals { self.rng.u64(..100) } else { 0 };
+            self.after(delay, Step::Send(probe));
         }
+    }
+
+    fn holds_redirect(&self, operation: usize) -> bool {
+        let id = self.record_ids.get(&operation);
+        let held = id.and_then(|id| Stamp::of(self.store.get(self.now, id)?.0));
+        let mut requests = self.history.requests_for(operation);
+        held.is_some_and(|stamp| matches!(stamp.state, State::Completed | State::NotKept))
+            && requests.any(|(_, log)| log.answer.as_ref().is_some_and(is_redirect))
     }
 
     pub fn send_request(&mut self, client: Client) {
@@ -90,6 +95,7 @@ impl World {
             mut headers,
             mut body,
         } = self.scenario.request(operation, payload, request);
+        let facts = (self.scenario).identify(operation, payload, request, &mut headers);
         if oversized {
             body.resize(MAX_REQUEST + 1, b' ');
             if self.scenario.grpc {
@@ -112,7 +118,10 @@ impl World {
             routed: false,
             delivery: None,
         });
+        let follows_stored_redirect =
+            operation.hop == Hop::Second && self.holds_redirect(client.operation - 1);
         self.history.requests.push(RequestLog {
+            follows_stored_redirect,
             operation: client.operation,
             worker,
             payload,
@@ -124,7 +133,7 @@ impl World {
         self.proxies[worker].open_streams += 1;
 
         let admission = self.drive_stream(request, |filter, now, stream| {
-            filter.on_request(now, stream, headers, has_body, &NoProperties)
+            filter.on_request(now, stream, headers, has_body, &facts)
         });
         self.streams[request].routed = admission != Admission::Hold { inline: false };
         match admission {
@@ -227,19 +236,40 @@ impl World {
     pub fn close(&mut self, request: usize) {
         let log = &mut self.history.requests[request];
         log.closed_at = Some(self.now);
-        let worker = &mut self.proxies[log.worker];
-        worker.open_streams -= 1;
-        if worker.filter.is_some() {
+        let worker = log.worker;
+        self.proxies[worker].open_streams -= 1;
+        if self.proxies[worker].filter.is_some() {
             if self.streams[request].routed && !log.sent.is_empty() {
                 log.news.get_or_insert((self.now, News::NoAnswer));
             }
             self.drive_stream(request, Worker::on_close);
         }
         let client = self.streams[request].client;
-        if let Some(retries) = client.retries.checked_sub(1) {
+        let answer = &self.history.requests[request].answer;
+        if answer.as_ref().is_some_and(is_redirect) && !client.is_probe {
+            let (delay, operation) = (self.rng.u64(..3), client.operation + 1);
+            self.after(
+                delay,
+                Step::Send(Client {
+                    operation,
+                    ..client
+                }),
+            );
+        } else if let Some(retries) = client.retries.checked_sub(1)
+            // Some give up on a crash, which leaves what it did for the probes to find.
+            && (self.proxies[worker].filter.is_some() || self.rng.bool())
+        {
+            let operation = self.any_form_of(client.operation);
             let most = pick(&mut self.rng, &[1, 50, 500, 1500]);
             let delay = self.rng.u64(..most);
-            self.after(delay, Step::Send(Client { retries, ..client }));
+            self.after(
+                delay,
+                Step::Send(Client {
+                    operation,
+                    retries,
+                    ..client
+                }),
+            );
         }
     }
 
@@ -249,4 +279,8 @@ impl World {
             && chance(&mut self.rng, self.scenario.client_fault_percent)
             && self.rng.u8(..rarity) == 0
     }
+}
+
+fn is_redirect(response: &Response) -> bool {
+    response.status == 308
 }

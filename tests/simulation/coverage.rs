@@ -5,7 +5,7 @@ use std::fmt;
 use rustc_hash::FxHashMap;
 
 /// Each of these must come up in the fixed seeds.
-const EXPECTED: [(&str, &[&str]); 13] = [
+const EXPECTED: [(&str, &[&str]); 18] = [
     (
         "store",
         &[
@@ -39,7 +39,13 @@ const EXPECTED: [(&str, &[&str]); 13] = [
     ),
     (
         "batch",
-        &["pipelined", "script missing", "one command fails"],
+        &[
+            "pipelined",
+            "script missing",
+            "one command fails",
+            "one command is slow",
+            "one command is repeated",
+        ],
     ),
     (
         "lookup",
@@ -53,6 +59,33 @@ const EXPECTED: [(&str, &[&str]); 13] = [
             "fences a late commit",
         ],
     ),
+    (
+        "lookup about",
+        &[
+            "a run made with no lookup",
+            "another service's run",
+            "a 500 after a commit",
+            "a 500 with no commit",
+            "a 500, and believed at once",
+        ],
+    ),
+    ("marker in a rival's record", &["is new", "is renewed"]),
+    (
+        "a new token runs after",
+        &[
+            "a 401",
+            "a crash that left only the record",
+            "a crash that left only the reservation",
+        ],
+    ),
+    (
+        "run with a new token",
+        &["status not stored", "ttl passed", "fail_open"],
+    ),
+    (
+        "kept from other credentials",
+        &["a replay", "a lookup's answer", "a summary"],
+    ),
     ("origin check", &["marked", "unmarked", "lost"]),
     ("claim taken back by this proxy", &["a busy", "an idle"]),
     (
@@ -61,6 +94,11 @@ const EXPECTED: [(&str, &[&str]); 13] = [
             "answers",
             "no cluster",
             "connection refused",
+            "refused, and retriable",
+            "resent by the filter",
+            "a second Envoy's reset",
+            "a second Envoy's retry",
+            "a second Envoy's failed connection",
             "refused on retry",
             "reset",
             "reset mid-response",
@@ -100,7 +138,10 @@ const EXPECTED: [(&str, &[&str]); 13] = [
             "overloaded",
         ],
     ),
-    ("observed", &["stored", "replayed", "in-progress"]),
+    (
+        "observed",
+        &["stored", "replayed", "in-progress", "caller-mismatch"],
+    ),
     (
         "second run",
         &[
@@ -113,12 +154,15 @@ const EXPECTED: [(&str, &[&str]); 13] = [
             "rerun after no answer",
             "rerun after a lapsed lease",
             "rerun after not kept",
+            "another caller with the same UUID",
         ],
     ),
     (
         "replay",
         &[
             "of a run",
+            "of a redirect",
+            "of a request that followed a redirect",
             "of a resolution",
             "of a lookup's answer",
             "of a late owner's run",
@@ -131,6 +175,7 @@ const EXPECTED: [(&str, &[&str]); 13] = [
             "runs after a claim was undone",
             "proxy died holding the claim",
             "settles an unknown outcome",
+            "a rival holds the key",
         ],
     ),
 ];

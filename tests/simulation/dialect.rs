@@ -2,7 +2,8 @@
 
 use idempotency_core::model::{Headers, Millis, Request, Response};
 
-use crate::history::Operation;
+use crate::callers::Callers;
+use crate::history::{Hop, Operation};
 use crate::scenario::Scenario;
 
 /// Where clocks are right, Unix time is this far ahead of true time.
@@ -50,31 +51,48 @@ impl Scenario {
         self.grpc || matches!(self.keys, Keys::Form | Keys::Members)
     }
 
+    /// Two callers pick one UUID only if the filter can know that they are two.
+    fn key(&self, Operation { caller, key, .. }: Operation) -> String {
+        let is_shared = self.callers != Callers::Tokens && self.keys != Keys::Global;
+        let owner = if is_shared { 0 } else { caller };
+        match self.random_keys {
+            true => format!("{owner:08}-0000-4000-8000-{key:012}"),
+            false => key.to_string(),
+        }
+    }
+
+    pub fn path(&self, operation: Operation, payload: u8) -> String {
+        let has_more = !operation.has_body && payload % 2 == 1;
+        let slash = if operation.hop == Hop::Second {
+            "/"
+        } else {
+            ""
+        };
+        let path = format!("/pay{slash}?{}", if has_more { "more" } else { "" });
+        match self.keys {
+            Keys::Query => format!("{path}&k=k%2D{}", self.key(operation)),
+            _ => path,
+        }
+    }
+
+    /// It has no credentials yet.
     pub fn request(&self, operation: Operation, payload: u8, number: usize) -> Request {
-        let (Operation { caller, key, .. }, variant) = (operation, payload % 2);
-        let has_more = !operation.has_body && variant > 0;
-        let mut path = format!("/pay?{}", if has_more { "more" } else { "" });
+        let (key, variant) = (self.key(operation), payload % 2);
         let mut body = vec![b'a' + variant; 30];
-        let credentials = format!("{caller}-{}", payload & OTHER_CREDENTIALS);
         let mut headers = Headers::from_iter([
             (":method", if operation.observed { "PUT" } else { "POST" }),
             (":authority", "shop"),
-            ("authorization", &credentials),
+            (":path", &self.path(operation, payload)),
             (ECHOED, &number.to_string()),
         ]);
         match self.keys {
-            Keys::Header => headers.push("idempotency-key", format!("k{key}")),
-            Keys::Query => path += &format!("&k=k%2D{key}"),
+            Keys::Header | Keys::Global => headers.push("idempotency-key", key),
+            Keys::Query => {}
             Keys::Form => body = format!("pay={variant}&k=k+{key}").into(),
             Keys::Members => {
                 body = format!(r#"{{"s":"/t","i":{key},"pay":{variant},"at":{number}}}"#).into()
             }
-            Keys::Global => {
-                let uuid = format!("{caller:08}-0000-4000-8000-{key:012}");
-                headers.push("idempotency-key", uuid)
-            }
         }
-        headers.push(":path", path);
         if self.first_sent {
             headers.push("first-sent", FIRST_SENT.1);
         }

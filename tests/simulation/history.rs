@@ -4,7 +4,7 @@
 use idempotency_core::Load;
 use idempotency_core::model::{Millis, Response, State, TICK};
 
-use crate::scenario::{FORWARD_TIMEOUT, Scenario, Settings, TICK_JITTER};
+use crate::scenario::{FORWARD_TIMEOUT, Scenario, Settings, TICK_JITTER, Writes};
 use crate::service::LOOKED_UP_HEADER;
 
 /// A worker remembers a slow turn of its loop for at most this long.
@@ -15,8 +15,10 @@ pub struct History {
     pub operations: Vec<Operation>,
     pub workers: Vec<WorkerLog>,
     pub requests: Vec<RequestLog>,
-    /// In the order that the store applied them.
+    /// Those of requests to their own records, in the order that the store applied them.
     pub writes: Vec<AppliedWrite>,
+    /// Each write of a reservation: its request, and its time.
+    pub reservations: Vec<(usize, Millis)>,
     pub interventions: Vec<Intervention>,
     pub lookups: Vec<LookupLog>,
     /// When nothing was left to happen. `None` if that time never came.
@@ -26,14 +28,27 @@ pub struct History {
     pub last_expiry: Millis,
 }
 
-/// One key from one caller.
+/// One key from one caller, with one record.
 #[derive(Clone, Copy, Debug)]
 pub struct Operation {
     pub caller: u8,
     pub key: u8,
+    /// A random key with another token is the same work under another record: a rival.
+    pub token: u8,
+    pub hop: Hop,
+    /// Routed to another service than the one that takes lookups.
+    pub is_foreign: bool,
     pub has_body: bool,
     /// On a route in `observe` mode.
     pub observed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hop {
+    Only,
+    /// The service redirects it to the next operation in the list.
+    First,
+    Second,
 }
 
 pub struct WorkerLog {
@@ -68,6 +83,8 @@ pub struct RequestLog {
     pub body_ended_at: Option<Millis>,
     /// When it had its turn to claim.
     pub admitted_at: Option<Millis>,
+    /// The redirect that it follows was in the store when it arrived.
+    pub follows_stored_redirect: bool,
     /// Each time that the filter let it go on.
     pub sent: Vec<Sent>,
     /// The upstream ran the operation.
@@ -96,6 +113,8 @@ pub struct Sent {
     pub at: Millis,
     /// `Idempotency-Attempt`, or 1 without it.
     pub attempt: u64,
+    /// No connection was made, and the route would have tried another.
+    pub may_be_resent: bool,
     /// How many writes the store had applied by then.
     pub after_writes: usize,
 }
@@ -125,7 +144,10 @@ pub struct CallLog {
 pub enum CallKind {
     /// Any that decides whether the request may run, or renews its lease.
     Claim,
+    /// A write of a random key's reservation, which may go beside a claim.
+    Reservation,
     LastWrite,
+    /// Nothing waits for it.
     Background,
     /// To the service, not the store.
     Lookup,
@@ -147,6 +169,8 @@ impl CallLog {
 pub struct LookupLog {
     /// `None` if the run had not reached it.
     pub source: Option<usize>,
+    pub asker: usize,
+    pub faulted: bool,
     pub at: Millis,
     pub completed: bool,
 }
@@ -186,7 +210,7 @@ pub fn status_is_unknown(status: u16) -> bool {
 }
 
 pub fn status_is_stored(status: u16) -> bool {
-    status < 500 && !matches!(status, 404 | 409 | 429)
+    status < 500 && !matches!(status, 401 | 404 | 409 | 429)
 }
 
 impl News {
@@ -243,6 +267,34 @@ impl History {
         requests.filter(move |(_, request)| request.operation == operation)
     }
 
+    /// Those that can wait for the same record: its own, and those of the other side of a redirect.
+    pub fn requests_beside(&self, operation: usize) -> impl Iterator<Item = (usize, &RequestLog)> {
+        let other = match self.operations[operation].hop {
+            Hop::Only => operation,
+            Hop::First => operation + 1,
+            Hop::Second => operation - 1,
+        };
+        let requests = self.requests.iter().enumerate();
+        requests.filter(move |(_, request)| [operation, other].contains(&request.operation))
+    }
+
+    pub fn rivals_of(&self, operation: usize) -> impl Iterator<Item = usize> {
+        let own = self.operations[operation];
+        (0..self.operations.len()).filter(move |other| {
+            let other = self.operations[*other];
+            (other.caller, other.key) == (own.caller, own.key) && other.token != own.token
+        })
+    }
+
+    pub fn has_lookup(&self, request: &RequestLog) -> bool {
+        self.workers[request.worker].settings.writes == Writes::Lookups
+    }
+
+    /// Whether the service that takes lookups got this request, and was keeping run ids.
+    pub fn service_knows(&self, request: &RequestLog) -> bool {
+        self.has_lookup(request) && !self.operations[request.operation].is_foreign
+    }
+
     pub fn interventions_on(&self, operation: usize) -> impl Iterator<Item = &Intervention> {
         let all = self.interventions.iter();
         all.filter(move |it| it.operation == operation)
@@ -264,7 +316,7 @@ impl History {
 
     /// From when a detached request had had no news within its timeout, if that happened.
     pub fn overdue_at(&self, request: &RequestLog) -> Option<Millis> {
-        let due = request.sent.first()?.at + FORWARD_TIMEOUT;
+        let due = request.sent.last()?.at + FORWARD_TIMEOUT;
         let detached = !self.workers[request.worker].settings.inline;
         (detached && request.news.is_none_or(|(at, _)| at > due)).then_some(due)
     }
@@ -281,6 +333,13 @@ impl History {
         let Some((at, _)) = request.news.filter(|_| !worker.settings.inline) else {
             return false;
         };
+        // It takes an unmarked 503 for the service's, which a lookup has to settle.
+        if !worker.settings.origin_marks
+            && self.has_lookup(request)
+            && request.upstream_response.is_none()
+        {
+            return true;
+        }
         let span = worker.patience(at, at) + TICK + TICK_JITTER;
         worker.origin_checks.iter().any(|&(sent_at, is_marked)| {
             let frozen = worker.time_frozen(sent_at.min(at), sent_at.max(at) + span);
@@ -309,7 +368,7 @@ impl History {
                 && call.issued_at + span + frozen + TICK + TICK_JITTER + 2 >= from
         };
         let shares_calls = |other: &RequestLog| other.worker == request.worker;
-        self.requests_for(request.operation)
+        self.requests_beside(request.operation)
             .any(|(_, other)| shares_calls(other) && other.calls.iter().any(failed_meanwhile))
     }
 }

@@ -6,7 +6,7 @@ use idempotency_core::model::{Millis, Response, State, Token};
 use idempotency_core::seal::{Random, Sealer, SeedableRng};
 use idempotency_core::store::{Command, NEVER, Prior, Write};
 
-use crate::history::{Intervention, Meddling};
+use crate::history::{Hop, Intervention, Meddling};
 use crate::network::StoreFault;
 use crate::scenario::{CALM_FROM, pick, secret};
 use crate::world::{Step, World, trace};
@@ -55,19 +55,7 @@ impl World {
         let most = pick(&mut self.rng, &[100, 700, 2500]);
         let until = self.now + self.rng.u64(1..most);
         match mishap {
-            Mishap::Crash => {
-                trace!(self, "proxy {worker} crashes");
-                self.coverage.reach("proxy", "crash");
-                self.proxies[worker].filter = None;
-                self.history.workers[worker].crashed_at = Some(self.now);
-                self.serving[slot] = self.start_any_worker();
-                for request in 0..self.streams.len() {
-                    let log = &self.history.requests[request];
-                    if log.worker == worker && log.closed_at.is_none() {
-                        self.close(request);
-                    }
-                }
-            }
+            Mishap::Crash => self.crash(worker),
             Mishap::Freeze => {
                 self.coverage.reach("proxy", "freeze");
                 self.freeze(worker, until);
@@ -112,6 +100,24 @@ impl World {
         }
     }
 
+    /// One that has been replaced already is left alone.
+    pub fn crash(&mut self, worker: usize) {
+        let Some(slot) = self.serving.iter().position(|serving| *serving == worker) else {
+            return;
+        };
+        trace!(self, "proxy {worker} crashes");
+        self.coverage.reach("proxy", "crash");
+        self.proxies[worker].filter = None;
+        self.history.workers[worker].crashed_at = Some(self.now);
+        self.serving[slot] = self.start_any_worker();
+        for request in 0..self.streams.len() {
+            let log = &self.history.requests[request];
+            if log.worker == worker && log.closed_at.is_none() {
+                self.close(request);
+            }
+        }
+    }
+
     pub fn freeze(&mut self, worker: usize, until: Millis) {
         if self.proxies[worker].thaws_at <= self.now {
             trace!(self, "proxy {worker} freezes until {until} ms");
@@ -122,6 +128,9 @@ impl World {
 
     /// Changes a record like `idemctl` but without its guards, or loses it. `None` if there is none.
     fn meddle(&mut self, operation: usize, mishap: Mishap) -> Option<Meddling> {
+        if self.history.operations[operation].hop == Hop::First {
+            return None;
+        }
         let id = *self.record_ids.get(&operation)?;
         let (value, left) = self.store.get(self.now, &id)?;
         let (prior, value) = (Prior::new(value, NEVER), value.to_vec());

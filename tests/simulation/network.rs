@@ -65,6 +65,22 @@ pub struct Packet {
     fault: Option<StoreFault>,
     /// The one command whose shard has failed, and how. A proxy before Redis answers for it.
     sick_shard: Option<(usize, StoreFault)>,
+    /// The one command whose shard is slow. The others are applied first, and their replies wait.
+    slow_shard: Option<usize>,
+    early_replies: Vec<Option<Vec<u8>>>,
+}
+
+impl Packet {
+    fn unheard_copy_of(&self, command: usize) -> Self {
+        Self {
+            commands: vec![self.commands[command].clone()],
+            fault: Some(StoreFault::LostReply),
+            sick_shard: None,
+            slow_shard: None,
+            early_replies: Vec::new(),
+            ..*self
+        }
+    }
 }
 
 impl World {
@@ -80,6 +96,8 @@ impl World {
                 .collect(),
             fault: self.draw_store_fault(),
             sick_shard: None,
+            slow_shard: None,
+            early_replies: Vec::new(),
         };
         if packet.commands.len() > 1 {
             self.coverage.reach("batch", "pipelined");
@@ -88,10 +106,8 @@ impl World {
             self.coverage.reach("store", fault.name());
             trace!(self, "proxy {worker}'s callout meets: {}", fault.name());
             self.mark_faulted(&packet);
-            if matches!(fault, Refused | LostCall | LostReply | LateCall) && self.rng.bool() {
-                self.coverage.reach("batch", "one command fails");
-                packet.fault = None;
-                packet.sick_shard = Some((self.rng.usize(..packet.commands.len()), fault));
+            if self.rng.bool() {
+                self.confine_to_one_shard(&mut packet, fault);
             }
         }
         if packet.commands.iter().any(|it| self.is_too_large(&it.1)) {
@@ -118,6 +134,31 @@ impl World {
         }
     }
 
+    fn confine_to_one_shard(&mut self, packet: &mut Packet, fault: StoreFault) {
+        use StoreFault::*;
+        let command = self.rng.usize(..packet.commands.len());
+        match fault {
+            Refused | LostCall | LostReply | LateCall => {
+                self.coverage.reach("batch", "one command fails");
+                packet.sick_shard = Some((command, fault));
+            }
+            LateReply => {
+                self.coverage.reach("batch", "one command is slow");
+                packet.slow_shard = Some(command);
+            }
+            DuplicatedCall => {
+                self.coverage.reach("batch", "one command is repeated");
+                self.travel(packet.unheard_copy_of(command), true);
+            }
+            Full | CutReply | DuplicatedReply => return,
+        }
+        packet.fault = None;
+        let mut stamps = (packet.commands.iter()).filter_map(|(_, sent)| stamp_of(&sent.command));
+        if stamps.any(|stamp| stamp.state == State::Reserved) && chance(&mut self.rng, 20) {
+            self.after(0, Step::Crash(packet.worker));
+        }
+    }
+
     /// Redis closes the connection on such a write, which fails its whole callout.
     fn is_too_large(&mut self, sent: &WireCommand) -> bool {
         let size = sent.command.write().map_or(0, |it| it.value.len());
@@ -127,9 +168,10 @@ impl World {
     fn mark_faulted(&mut self, packet: &Packet) {
         for (id, sent) in &packet.commands {
             let is_too_large = self.is_too_large(sent);
-            let log = self.call_log(*id);
-            log.faulted = true;
-            log.found_full |= is_too_large;
+            self.call_log(*id).found_full |= is_too_large;
+            for id in self.calls_like(packet.worker, sent) {
+                self.call_log(id).faulted = true;
+            }
         }
     }
 
@@ -164,8 +206,19 @@ impl World {
         self.reply_after(delay, packet.worker, packet.ticket, reply);
     }
 
-    pub fn reach_store(&mut self, packet: Packet) {
-        let mut body = self.serve(&packet);
+    pub fn reach_store(&mut self, mut packet: Packet) {
+        let mut replies = std::mem::take(&mut packet.early_replies);
+        replies.resize(packet.commands.len(), None);
+        for (index, reply) in replies.iter_mut().enumerate() {
+            if reply.is_none() && packet.slow_shard != Some(index) {
+                self.serve_one(&packet, index, reply.insert(Vec::new()));
+            }
+        }
+        if packet.slow_shard.take().is_some() {
+            packet.early_replies = replies;
+            return self.travel(packet, true);
+        }
+        let mut body: Vec<u8> = replies.into_iter().flatten().flatten().collect();
         if packet.fault == Some(StoreFault::CutReply) {
             body.truncate(self.rng.usize(..body.len()));
         }
@@ -183,14 +236,6 @@ impl World {
         }
     }
 
-    fn serve(&mut self, packet: &Packet) -> Vec<u8> {
-        let mut out = Vec::new();
-        for index in 0..packet.commands.len() {
-            self.serve_one(packet, index, &mut out);
-        }
-        out
-    }
-
     fn serve_one(&mut self, packet: &Packet, index: usize, out: &mut Vec<u8>) {
         let (id, sent) = &packet.commands[index];
         let Some((_, fault)) = packet.sick_shard.filter(|it| it.0 == index) else {
@@ -200,13 +245,7 @@ impl World {
             return;
         };
         if matches!(fault, StoreFault::LostReply | StoreFault::LateCall) {
-            let alone = Packet {
-                commands: vec![packet.commands[index].clone()],
-                fault: Some(StoreFault::LostReply),
-                sick_shard: None,
-                ..*packet
-            };
-            self.travel(alone, fault == StoreFault::LateCall);
+            self.travel(packet.unheard_copy_of(index), fault == StoreFault::LateCall);
         }
         let message = match fault {
             StoreFault::Refused => "LOADING Redis is loading the dataset in memory",
@@ -236,7 +275,7 @@ impl World {
 
         // The memory store refuses only what would grow it: a new claim, or a response.
         let grows = stamp.is_some_and(|new| match held {
-            None => new.state == State::Running,
+            None => matches!(new.state, State::Running | State::Reserved),
             Some(held) => {
                 held.token == new.token
                     && (held.state, new.state) == (State::Running, State::Completed)
@@ -253,15 +292,25 @@ impl World {
 
         let issued_at = self.call_log(id).issued_at;
         let (answer, wrote) = self.store.execute(self.now, *record, command);
-        if let Some(new) = stamp.filter(|_| wrote) {
-            self.history.writes.push(AppliedWrite {
+        let operation = self.history.requests[id.request].operation;
+        let is_own = self.record_ids.get(&operation) == Some(record);
+        match stamp.filter(|_| wrote) {
+            Some(new) if new.state == State::Reserved => {
+                self.history.reservations.push((id.request, self.now))
+            }
+            Some(new) if is_own => self.history.writes.push(AppliedWrite {
                 request: id.request,
                 at: self.now,
                 state: new.state,
                 takes_key: held.is_none_or(|held| held.token != new.token),
                 met_live_lease: is_leased,
                 outlived_record: held.is_none() && vanishes_at.is_some_and(|at| at >= issued_at),
-            });
+            }),
+            Some(new) if new.state == State::Released => {
+                let kind = held.map_or("is new", |_| "is renewed");
+                self.coverage.reach("marker in a rival's record", kind);
+            }
+            _ => {}
         }
         trace!(
             self,

@@ -10,7 +10,7 @@ use idempotency_core::{CallTicket, Command, Purpose, Report, Setup, Worker};
 use crate::calls::OpenCall;
 use crate::dialect::EPOCH;
 use crate::heap;
-use crate::history::{Leftovers, WorkerLog};
+use crate::history::{Hop, Leftovers, WorkerLog};
 use crate::scenario::{Settings, TICK_JITTER, pick, secret};
 use crate::spy::{Notes, Spy};
 use crate::world::{Step, World, trace};
@@ -222,8 +222,12 @@ impl World {
         match report {
             Report::Record(stream, id) => {
                 let log = &mut self.history.requests[stream as usize];
-                log.admitted_at = Some(self.now);
-                self.record_ids.insert(log.operation, id);
+                // A request that follows a redirect is first given the redirect's record.
+                let is_first = log.admitted_at.is_none();
+                log.admitted_at.get_or_insert(self.now);
+                if is_first != (self.history.operations[log.operation].hop == Hop::Second) {
+                    self.record_ids.insert(log.operation, id);
+                }
             }
             Report::Outcome {
                 stream, outcome, ..

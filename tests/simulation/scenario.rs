@@ -4,6 +4,7 @@ use fastrand::Rng;
 use idempotency_core::config::Config;
 use idempotency_core::model::Millis;
 
+use crate::callers::Callers;
 use crate::dialect::{DROPPED, ECHOED, Keys};
 
 /// No fault starts after this.
@@ -18,8 +19,9 @@ pub const FORWARD_TIMEOUT: Millis = 1500;
 pub const LOOKUP_TIMEOUT: Millis = 200;
 /// A service that does not fence commits within this time of a run's start, or never.
 pub const MAX_COMMIT_DELAY: Millis = 300;
-/// Longer than that, and than a claim's reply can take.
-const NOT_RUN_AFTER: Millis = 800;
+/// Longer than that, and than a claim and its reservation can take.
+const NOT_RUN_AFTER: Millis = 1100;
+const LONG_TTL: Millis = 3_600_000;
 pub const MAX_REQUEST: usize = 64;
 pub const MAX_RESPONSE: usize = 1500;
 /// Some stores take no value larger than this.
@@ -54,9 +56,7 @@ pub enum Service {
 /// Each includes the one before.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Writes {
-    /// As the released module does.
-    Format1,
-    Format2,
+    NoIds,
     Ids,
     Lookups,
 }
@@ -71,6 +71,11 @@ pub struct Scenario {
     pub protection: Protection,
     pub service: Service,
     pub keys: Keys,
+    /// Each holds a UUID.
+    pub random_keys: bool,
+    pub callers: Callers,
+    /// The service answers some operations with a 308, which their clients follow.
+    pub redirects: bool,
     /// Clients say when they first sent a request, and all clocks are right.
     pub first_sent: bool,
     /// Every proxy runs the native module, with its guard.
@@ -85,6 +90,8 @@ pub struct Scenario {
     pub tight_budget_percent: u8,
     pub store_fault_percent: u8,
     pub upstream_fault_percent: u8,
+    /// Half of the upstream's faults are this status.
+    pub usual_failure: Option<u16>,
     pub client_fault_percent: u8,
 }
 
@@ -108,18 +115,28 @@ impl Scenario {
         use Service::*;
         let native = chance(rng, 16);
         let grpc = native && rng.bool();
+        let keys = match !grpc && chance(rng, 30) {
+            true => pick(rng, &[Keys::Query, Keys::Form, Keys::Members, Keys::Global]),
+            false => Keys::Header,
+        };
+        // A redirect's record must stay, or its follower would become an operation of its own.
+        let redirects = !grpc && chance(rng, 8);
+        let ttl = pick(rng, &[200, 900, LONG_TTL, LONG_TTL, LONG_TTL]);
         Self {
-            keys: match !grpc && chance(rng, 30) {
-                true => pick(rng, &[Keys::Query, Keys::Form, Keys::Members, Keys::Global]),
-                false => Keys::Header,
+            keys,
+            random_keys: keys == Keys::Global || (keys != Keys::Members && rng.bool()),
+            callers: match chance(rng, 70) {
+                true => Callers::Tokens,
+                false => pick(rng, &[Callers::Subjects, Callers::Named]),
             },
+            redirects,
             first_sent: chance(rng, 10),
             native,
             grpc,
-            ttl: pick(rng, &[200, 900, 3_600_000, 3_600_000, 3_600_000]),
-            rerun_unknown: chance(rng, 30),
-            rerun_oversized: chance(rng, 30),
-            fail_open: chance(rng, 15),
+            ttl: if redirects { LONG_TTL } else { ttl },
+            rerun_unknown: !redirects && chance(rng, 30),
+            rerun_oversized: !redirects && chance(rng, 30),
+            fail_open: !redirects && chance(rng, 15),
             protection: pick(rng, &[Off, Off, Off, Off, Off, Off, Sign, Encrypt, Rolling]),
             service: pick(rng, &[TakesNoLookups, TakesNoLookups, Answers, Fences]),
             store_limits_size: chance(rng, 5),
@@ -129,6 +146,7 @@ impl Scenario {
             tight_budget_percent: pick(rng, &[0, 0, 0, 70]),
             store_fault_percent: pick(rng, &[0, 5, 20, 50]),
             upstream_fault_percent: pick(rng, &[0, 20, 50, 90]),
+            usual_failure: pick(rng, &[None, None, None, None, Some(401), Some(500)]),
             client_fault_percent: pick(rng, &[0, 15, 50]),
         }
     }
@@ -141,9 +159,9 @@ impl Scenario {
             inline: self.native || chance(rng, self.inline_percent),
             origin_marks: chance(rng, 95),
             writes: match self.service {
-                Service::TakesNoLookups => pick(rng, &[Format1, Format1, Format2, Ids]),
+                Service::TakesNoLookups => pick(rng, &[NoIds, NoIds, Ids]),
                 _ if chance(rng, 85) => Lookups,
-                _ => pick(rng, &[Format1, Format2, Ids]),
+                _ => pick(rng, &[NoIds, Ids, Ids]),
             },
             waits: chance(rng, self.wait_percent),
             lease: pick(rng, &[240, 600, 1500]),
@@ -165,7 +183,7 @@ impl Scenario {
             inline: self.native,
             origin_marks: true,
             writes: match self.service {
-                Service::TakesNoLookups => Writes::Format1,
+                Service::TakesNoLookups => Writes::NoIds,
                 _ => Writes::Lookups,
             },
             waits: false,
@@ -199,10 +217,7 @@ impl Scenario {
             _ => format!(r#""{NOT_RUN_AFTER}ms""#),
         };
         let writes = match settings.writes {
-            Writes::Format1 if !self.grpc && self.keys != Keys::Global => {
-                r#""record_format":1"#.into()
-            }
-            Writes::Format1 | Writes::Format2 => r#""record_format":2"#.into(),
+            Writes::NoIds => r#""send_ids":false"#.into(),
             Writes::Ids => r#""send_ids":true"#.into(),
             Writes::Lookups => format!(
                 r#""lookup":{{"cluster":"service","path":"/outcomes/{{run}}",
@@ -220,9 +235,9 @@ impl Scenario {
         } else {
             "null"
         };
-        let keys = self.keys.settings();
+        let (keys, callers) = (self.keys.settings(), self.callers.settings());
         let text = format!(
-            r#"{{"store":{{"redis":{{{redis}}}}},{keys},"first_sent_header":{date},
+            r#"{{"store":{{"redis":{{{redis}}}}},{keys},{callers},"first_sent_header":{date},
             "replay_headers":{{"drop":["{DROPPED}"],"echo":["{ECHOED}"]}},
             "store_timeout":"{}ms","memory_budget":"{}","protection":{protection},
             {forward},"on_concurrent":"{}","max_wait":"{MAX_WAIT}ms","ttl":"{}ms",

@@ -1,5 +1,6 @@
 //! The production core on a virtual clock, under faults drawn from a seed. See `docs/testing.md`.
 
+mod callers;
 mod calls;
 mod checks;
 mod clients;
@@ -9,6 +10,7 @@ mod heap;
 mod history;
 mod mishaps;
 mod network;
+mod operations;
 mod proxy;
 mod scenario;
 mod service;

@@ -29,8 +29,14 @@ impl World {
             Service::Fences => 3 * MAX_DELAY,
             _ => MAX_COMMIT_DELAY,
         };
-        let after = match fate.news(0) {
-            news if news.frees_key() => None,
+        let after = match self.news(request, fate, 0) {
+            news if news.frees_key() || !fate.reaches_service() => None,
+            // Once it has answered 500, it is done with the run.
+            news if news.leaves_doubt()
+                && matches!(fate, Fate::Answers(500) | Fate::Declares(500, _)) =>
+            {
+                chance(&mut self.rng, 60).then(|| self.rng.u64(..=delay.min(latest)))
+            }
             news if news.leaves_doubt() => {
                 chance(&mut self.rng, 60).then(|| self.rng.u64(..=latest))
             }
@@ -79,7 +85,24 @@ impl World {
 
     pub fn answer_lookup(&mut self, lookup: Lookup) {
         let source = self.runs.get(&lookup.run).copied();
-        let log = source.map(|it| &self.history.requests[it]);
+        let log = source.map(|request| &self.history.requests[request]);
+        if let Some(log) = log {
+            let kind = match log
+                .upstream_response
+                .as_ref()
+                .map(|response| response.status)
+            {
+                _ if !self.history.has_lookup(log) => "a run made with no lookup",
+                _ if !self.history.service_knows(log) => "another service's run",
+                Some(500) if log.commits_at.is_some() => "a 500 after a commit",
+                Some(500) => "a 500 with no commit",
+                _ => "any other run",
+            };
+            self.coverage.reach("lookup about", kind);
+        }
+        // Of any other run it says not-run, and can fence nothing.
+        let source = source.filter(|_| log.is_some_and(|log| self.history.service_knows(log)));
+        let log = source.and(log);
         let committed = log.filter(|it| it.commits_at.is_some_and(|at| at <= self.now));
         let (mut response, outcome) = match committed {
             Some(log) => (log.committed_response(), "completed"),
@@ -88,6 +111,8 @@ impl World {
         trace!(self, "the service says of {source:?}: {outcome}");
         self.history.lookups.push(LookupLog {
             source,
+            asker: lookup.request,
+            faulted: lookup.fault.is_some(),
             at: self.now,
             completed: outcome == "completed",
         });

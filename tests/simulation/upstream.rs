@@ -9,7 +9,7 @@ use idempotency_core::model::{
 use idempotency_core::{CallTicket, SMALL_CHUNK};
 
 use crate::dialect::DROPPED;
-use crate::history::{News, Sent};
+use crate::history::{Hop, News, Sent};
 use crate::scenario::{CALM_FROM, FORWARD_TIMEOUT, MAX_RESPONSE, chance, pick};
 use crate::streaming::Streamed;
 use crate::world::{Step, World, trace};
@@ -25,6 +25,12 @@ pub enum Fate {
     /// Envoy would not start the callout.
     NoCluster,
     ConnectionRefused,
+    /// The same, on a route that would try another connection.
+    RefusedAndRetriable,
+    /// A reset, on a route that would try again.
+    ResetAndRetriable,
+    /// Another Envoy, between this one and the service, answers 503 with this reason.
+    SecondEnvoy(&'static str),
     /// The service died of the first attempt, and refused the route's second.
     RefusedOnRetry,
     Reset,
@@ -40,6 +46,10 @@ pub enum Fate {
     RedirectedToNothing,
 }
 
+const RESET: &str = "reset reason: connection termination";
+const RETRIED: &str = "retried and the latest reset reason: remote connection failure";
+const NEVER_CONNECTED: &str = "reset reason: remote connection failure";
+
 impl Fate {
     fn name(self) -> &'static str {
         match self {
@@ -48,7 +58,11 @@ impl Fate {
             Self::NoCluster => "no cluster",
             Self::ConnectionRefused => "connection refused",
             Self::RefusedOnRetry => "refused on retry",
-            Self::Reset => "reset",
+            Self::RefusedAndRetriable => "refused, and retriable",
+            Self::Reset | Self::ResetAndRetriable => "reset",
+            Self::SecondEnvoy(RESET) => "a second Envoy's reset",
+            Self::SecondEnvoy(RETRIED) => "a second Envoy's retry",
+            Self::SecondEnvoy(_) => "a second Envoy's failed connection",
             Self::ResetMidResponse => "reset mid-response",
             Self::Timeout => "timeout",
             Self::CalloutTimeout => "callout timeout",
@@ -57,14 +71,21 @@ impl Fate {
         }
     }
 
-    /// What its proxy learns. A declared outcome counts as the status that means the same.
-    pub fn news(self, size: usize) -> News {
+    pub fn reaches_service(self) -> bool {
+        self.news(0) != News::NothingSent && self != Self::SecondEnvoy(NEVER_CONNECTED)
+    }
+
+    /// A declared outcome counts as the status that means the same.
+    fn news(self, size: usize) -> News {
         let status = match self {
             Self::Answers(status) => status,
             Self::Overdue | Self::Declares(_, "completed") => 201,
             Self::Declares(_, "not-run") => 409,
             Self::Declares(..) => 502,
-            Self::NoCluster | Self::ConnectionRefused => return News::NothingSent,
+            Self::SecondEnvoy(NEVER_CONNECTED) => 503,
+            Self::NoCluster | Self::ConnectionRefused | Self::RefusedAndRetriable => {
+                return News::NothingSent;
+            }
             _ => return News::NoAnswer,
         };
         News::Answered { status, size }
@@ -83,6 +104,8 @@ impl Fate {
             Self::ConnectionRefused | Self::RedirectedToNowhere => Some((503, "UF", 1 << 5, 1)),
             Self::RefusedOnRetry => Some((503, "UF", 1 << 5, 2)),
             Self::Reset => Some((503, "UC", 1 << 6, 1)),
+            Self::RefusedAndRetriable => Some((503, "URX,UF", 1 << 15 | 1 << 5, 1)),
+            Self::ResetAndRetriable => Some((503, "URX,UC", 1 << 15 | 1 << 6, 1)),
             Self::Timeout => Some((504, "UT", 1 << 2, 1)),
             _ => None,
         }
@@ -112,15 +135,16 @@ impl World {
             headers.number(ATTEMPT_HEADER).unwrap_or(1),
             headers.get(RUN_HEADER),
         );
-        let was_fenced = run.is_some_and(|it| self.fenced.contains(it));
+        let was_fenced = run.is_some_and(|run| self.fenced.contains(run))
+            && self.history.service_knows(&self.history.requests[request]);
         self.history.requests[request].was_fenced = was_fenced;
         let fate = match was_fenced {
             true => FENCED,
-            false => self.draw_fate(self.streams[request].routed),
+            false => self.draw_fate(request),
         };
         if let Some(run) = run {
             let earlier = self.runs.insert(run.into(), request);
-            assert_eq!(earlier, None, "two runs have one id");
+            assert_eq!(earlier.unwrap_or(request), request, "two runs have one id");
         }
         trace!(
             self,
@@ -142,24 +166,30 @@ impl World {
                 },
                 false,
             ),
+            (Fate::SecondEnvoy(reason), _) => (second_envoys_reply(reason), true),
             (Fate::RedirectedToNothing, _) => (self.service_response(request, 404), true),
             (Fate::Answers(status) | Fate::Declares(status, _), _) => {
                 (self.service_response(request, status), true)
             }
             _ => (self.service_response(request, 201), true),
         };
-        let kept = match from_service {
+        let is_failure = self.news(request, fate, 0).leaves_doubt();
+        let kept = match from_service && !is_failure {
             true => response.clone(),
             false => self.service_response(request, 201),
         };
         let log = &mut self.history.requests[request];
-        log.service_response = kept;
+        if !log.sent.is_empty() {
+            self.coverage.reach("upstream", "resent by the filter");
+        }
+        (log.service_response, log.news) = (kept, None);
         log.sent.push(Sent {
             at: self.now,
             attempt,
+            may_be_resent: fate == Fate::RefusedAndRetriable,
             after_writes: self.history.writes.len(),
         });
-        log.ran |= !matches!(fate, Fate::NoCluster | Fate::ConnectionRefused);
+        log.ran |= fate.reaches_service();
         log.upstream_response = from_service.then(|| response.clone());
         self.streams[request].delivery = Some(Delivery {
             fate,
@@ -171,6 +201,7 @@ impl World {
         let most = pick(&mut self.rng, &[5, 60, 300, FORWARD_TIMEOUT - 100]);
         let delay = match fate {
             Fate::NoCluster => return self.continue_response(request),
+            Fate::RefusedAndRetriable => self.rng.u64(..most.min(60)),
             Fate::Timeout | Fate::CalloutTimeout => FORWARD_TIMEOUT,
             Fate::Overdue => FORWARD_TIMEOUT + self.rng.u64(..3 * Callout::GRACE),
             _ => self.rng.u64(..most),
@@ -182,27 +213,63 @@ impl World {
     /// Changes the answer of a run that can no longer commit, if it was to be a success.
     pub fn refuse_fenced(&mut self, request: usize) {
         let refusal = self.service_response(request, 409);
-        if let Some(delivery) = &mut self.streams[request].delivery
-            && !delivery.fate.news(0).leaves_doubt()
+        let fate = self.streams[request]
+            .delivery
+            .as_ref()
+            .map(|delivery| delivery.fate);
+        if fate.is_some_and(|fate| !self.news(request, fate, 0).leaves_doubt())
+            && let Some(delivery) = &mut self.streams[request].delivery
         {
             self.history.requests[request].upstream_response = Some(refusal.clone());
             (delivery.fate, delivery.response) = (FENCED, refusal);
         }
     }
 
-    fn draw_fate(&mut self, routed: bool) -> Fate {
+    /// What its proxy learns. With a lookup, any 5xx counts as a 502.
+    pub fn news(&self, request: usize, fate: Fate, size: usize) -> News {
+        let asks = self.history.has_lookup(&self.history.requests[request]) && !self.scenario.grpc;
+        match fate.news(size) {
+            News::Answered {
+                status: 500..600,
+                size,
+            } if asks => News::Answered { status: 502, size },
+            news => news,
+        }
+    }
+
+    fn draw_fate(&mut self, request: usize) -> Fate {
         use Fate::*;
         if !self.upstream_misbehaves() {
             return Answers(pick(&mut self.rng, &[200, 201, 204, 303, 400]));
         }
-        let status = pick(&mut self.rng, &[404, 409, 429, 500, 502, 503, 504, 600]);
+        if let Some(status) = self.scenario.usual_failure.filter(|_| self.rng.bool()) {
+            return Answers(status);
+        }
+        let status = pick(
+            &mut self.rng,
+            &[401, 404, 409, 429, 500, 500, 502, 503, 504, 600],
+        );
         let outcome = pick(&mut self.rng, &["completed", "not-run", "unknown", "maybe"]);
+        // Whatever is stored of a redirected operation is its redirect.
+        let operation = self.history.operations[self.history.requests[request].operation];
+        let declared = match (operation.hop, outcome) {
+            (Hop::First, "completed") => 200,
+            (Hop::First, _) => status,
+            _ => pick(&mut self.rng, &[200, status]),
+        };
         let fates = [
-            Declares(pick(&mut self.rng, &[200, status]), outcome),
+            Declares(declared, outcome),
             Answers(status),
             Answers(status),
+            Answers(status),
+            match self.scenario.grpc {
+                true => Reset,
+                false => SecondEnvoy(pick(&mut self.rng, &[RESET, RETRIED, NEVER_CONNECTED])),
+            },
             ConnectionRefused,
-            ConnectionRefused,
+            RefusedAndRetriable,
+            RefusedAndRetriable,
+            ResetAndRetriable,
             RefusedOnRetry,
             Reset,
             ResetMidResponse,
@@ -213,12 +280,19 @@ impl World {
             RedirectedToNowhere,
             RedirectedToNothing,
         ];
-        let callout_only = if routed { 5 } else { 0 };
+        let callout_only = if self.streams[request].routed { 5 } else { 0 };
         pick(&mut self.rng, &fates[..fates.len() - callout_only])
     }
 
     /// No two runs give the same response.
-    fn service_response(&mut self, request: usize, status: u16) -> Response {
+    fn service_response(&mut self, request: usize, mut status: u16) -> Response {
+        let log = &self.history.requests[request];
+        let mut location = "/receipt".into();
+        if self.history.operations[log.operation].hop == Hop::First && status <= 400 {
+            let next = self.history.operations[log.operation + 1];
+            (status, location) = (308, self.scenario.path(next, log.payload));
+        }
+        location += &format!("#{request}");
         let run = request.to_string();
         let mut body = format!("run of request {run} ").into_bytes();
         let oversized = pick(&mut self.rng, &[MAX_RESPONSE + 1, 2 * SMALL_CHUNK + 2]);
@@ -231,7 +305,8 @@ impl World {
             },
             b'.',
         );
-        let lines: [(&str, &[u8]); 6] = [
+        let lines: [(&str, &[u8]); 7] = [
+            ("location", location.as_bytes()),
             (DROPPED, b"1"),
             ("link", b"<a>, <\xE9>"),
             ("set-cookie", b"session=1"),
@@ -319,8 +394,18 @@ impl World {
     }
 
     pub fn tell(&mut self, request: usize, fate: Fate, response: &Response) {
-        let news = fate.news(response.body.len());
+        let news = self.news(request, fate, response.body.len());
         trace!(self, "request {request} gets news of its run: {news:?}");
         self.history.requests[request].news = Some((self.now, news));
+    }
+}
+
+fn second_envoys_reply(reason: &str) -> Response {
+    let text = format!("upstream connect error or disconnect/reset before headers. {reason}");
+    Response {
+        status: 503,
+        headers: Headers::from_iter([(SERVICE_TIME, "1")]),
+        body: Arc::new(text.into()),
+        ..Response::default()
     }
 }

@@ -31,6 +31,7 @@ pub enum Step {
     Wake(usize),
     Tick(usize),
     Mishap(Mishap),
+    Crash(usize),
 }
 
 pub struct World {
@@ -85,6 +86,7 @@ impl World {
                 workers: Vec::new(),
                 requests: Vec::new(),
                 writes: Vec::new(),
+                reservations: Vec::new(),
                 interventions: Vec::new(),
                 lookups: Vec::new(),
                 quiet_at: None,
@@ -169,6 +171,7 @@ impl World {
                 Some(self.history.requests[request].worker)
             }
             Step::Reply(worker, ..) | Step::Wake(worker) | Step::Tick(worker) => Some(worker),
+            Step::Crash(_) => None,
             Step::Send(_) | Step::ReachStore(_) | Step::ReachService(_) | Step::Mishap(_) => None,
         }
     }
@@ -185,6 +188,7 @@ impl World {
             Step::Wake(worker) => self.pump(worker),
             Step::Tick(worker) => self.tick(worker),
             Step::Mishap(mishap) => self.suffer(mishap),
+            Step::Crash(worker) => self.crash(worker),
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use idempotency_core::model::{Millis, State};
 
+use crate::callers::Callers;
 use crate::coverage::Coverage;
+use crate::dialect::Keys;
 use crate::history::{AppliedWrite, History, Meddling, News, RequestLog, status_is_stored};
 use crate::scenario::{MAX_RESPONSE, ROOMY_BUDGET};
 
@@ -15,12 +17,21 @@ struct Run {
 
 pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
     let operations = history.operations.iter().enumerate();
+    let mut runs_of = vec![Vec::new(); history.operations.len()];
     for (operation, _) in operations.filter(|it| !it.1.observed) {
         leases_hold(history, operation)?;
         let mut runs = Vec::new();
         for (request, log) in history.requests_for(operation) {
-            if log.sent.len() > 1 {
-                return Err(format!("request {request} was sent more than once"));
+            if log
+                .sent
+                .iter()
+                .rev()
+                .skip(1)
+                .any(|sent| !sent.may_be_resent)
+            {
+                return Err(format!(
+                    "request {request} was sent again after it may have arrived"
+                ));
             }
             if failed_open(history, log) {
                 coverage.reach("second run", "fail_open");
@@ -37,6 +48,26 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
                 coverage.reach("second run", exception(history, first, second)?);
             }
         }
+        for rival in history.rivals_of(operation) {
+            for &one in &runs_of[rival] {
+                for &other in &runs {
+                    coverage.reach(
+                        "run with a new token",
+                        rivals_exception(history, one, other)?,
+                    );
+                }
+            }
+        }
+        let own = history.operations[operation];
+        let shares_uuid = history.scenario.random_keys
+            && history.scenario.callers != Callers::Tokens
+            && (history.operations.iter().zip(&runs_of)).any(|(other, runs)| {
+                other.key == own.key && other.caller != own.caller && !runs.is_empty()
+            });
+        if shares_uuid && !runs.is_empty() && history.scenario.keys != Keys::Global {
+            coverage.reach("second run", "another caller with the same UUID");
+        }
+        runs_of[operation] = runs;
     }
     Ok(())
 }
@@ -59,6 +90,46 @@ fn failed_open(history: &History, request: &RequestLog) -> bool {
         && (request.sent.first()).is_some_and(|sent| history.store_failed(request, sent.at))
 }
 
+/// Why two records of one random key may each have a run. A claim can come long before its run
+/// here, so the order is that of sending.
+fn rivals_exception(history: &History, one: Run, other: Run) -> Result<&'static str, String> {
+    let sent = |run: Run| history.requests[run.request].sent[0];
+    let (first, second) = match sent(one).at <= sent(other).at {
+        true => (one, other),
+        false => (other, one),
+    };
+    // With `fail_open`, a request runs if only its reservation fails.
+    let may_lack_reservation = |run: Run| {
+        history.scenario.fail_open
+            && history.store_failed(&history.requests[run.request], sent(run).at)
+    };
+    if may_lack_reservation(first) || may_lack_reservation(second) {
+        return Ok("fail_open");
+    }
+    // A reservation lasts for a lease and `ttl` after the last renewal that reached the store.
+    let earlier = &history.requests[first.request];
+    let lease = history.workers[earlier.worker].settings.lease;
+    let mut renewals = history
+        .reservations
+        .iter()
+        .filter(|write| write.0 == first.request);
+    let mut expires_at = renewals
+        .next()
+        .map_or(Millis::MAX, |write| write.1 + lease + history.scenario.ttl);
+    for (_, at) in renewals {
+        if *at < expires_at {
+            expires_at = at + lease + history.scenario.ttl;
+        }
+    }
+    if expires_at <= sent(second).at
+        && !history.scenario.first_sent
+        && (history.was_disturbed(earlier, expires_at) || history.was_unverified(earlier))
+    {
+        return Ok("ttl passed");
+    }
+    exception(history, first, second)
+}
+
 /// Why `second` may run after `first`.
 fn exception(history: &History, first: Run, second: Run) -> Result<&'static str, String> {
     let (earlier, later) = (
@@ -66,7 +137,11 @@ fn exception(history: &History, first: Run, second: Run) -> Result<&'static str,
         &history.requests[second.request],
     );
     let (scenario, settings) = (history.scenario, history.workers[earlier.worker].settings);
-    let now = history.writes[second.claim].at;
+    let is_rival = earlier.operation != later.operation;
+    let (now, until) = match is_rival {
+        true => (later.sent[0].at, later.sent[0].after_writes),
+        false => (history.writes[second.claim].at, second.claim),
+    };
     let news = earlier.news.filter(|(at, _)| *at <= now).map(|it| it.1);
 
     if news.is_some_and(News::frees_key) {
@@ -76,7 +151,7 @@ fn exception(history: &History, first: Run, second: Run) -> Result<&'static str,
     if earlier.commits_at.is_none() && was_disowned {
         return Ok("the service said not-run");
     }
-    let meanwhile = first.claim + 1..=second.claim;
+    let meanwhile = first.claim + 1..=until;
     for intervention in history.interventions_on(earlier.operation) {
         match intervention.kind {
             _ if !meanwhile.contains(&intervention.after_writes) => {}
@@ -92,7 +167,7 @@ fn exception(history: &History, first: Run, second: Run) -> Result<&'static str,
     }
 
     // The last write by the first request before anyone else took the key.
-    let writes = history.writes[first.claim..second.claim].iter();
+    let writes = history.writes[first.claim..until].iter();
     let mut own = writes
         .filter(|it| history.requests[it.request].operation == earlier.operation)
         .take_while(|it| it.request == first.request);
@@ -118,13 +193,13 @@ fn exception(history: &History, first: Run, second: Run) -> Result<&'static str,
         || (news.is_some() && history.got_doubtful_5xx(earlier))
         || history.overdue_at(earlier).is_some_and(|at| at <= now);
     // A rerun that is released puts the record back, for a time measured by its own skewed clock.
-    let was_put_back = history.writes[first.claim..second.claim].iter().any(|it| {
+    let was_put_back = history.writes[first.claim..until].iter().any(|it| {
         let log = &history.requests[it.request];
         it.request != first.request
             && log.operation == earlier.operation
             && it.state != State::Running
     });
-    let was_written_anew = (history.writes[first.claim + 1..second.claim].iter())
+    let was_written_anew = (history.writes[first.claim + 1..until].iter())
         .any(|it| it.request == first.request && it.takes_key);
     let may_have_expired =
         was_written_anew || (was_put_back && has_aged(scenario.ttl * 9 / 10 - 1));
@@ -145,6 +220,10 @@ fn exception(history: &History, first: Run, second: Run) -> Result<&'static str,
     };
     if may_have_expired {
         Ok(rerun)
+    } else if is_rival {
+        Err(format!(
+            "requests {pair:?} both ran, with one random key and two tokens"
+        ))
     } else if !same_request {
         Err(format!(
             "requests {pair:?} differ, yet one ran as a rerun of the other"

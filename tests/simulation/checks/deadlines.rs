@@ -3,7 +3,7 @@
 use idempotency_core::model::{Callout, Millis, TICK};
 
 use crate::coverage::Coverage;
-use crate::history::{CallKind, CallLog, History, RequestLog, WorkerLog};
+use crate::history::{CallKind, CallLog, History, Hop, RequestLog, WorkerLog};
 use crate::scenario::{
     BODY_TIMEOUT, FORWARD_TIMEOUT, LOOKUP_TIMEOUT, MAX_WAIT, ROOMY_BUDGET, TICK_JITTER, Writes,
 };
@@ -16,6 +16,10 @@ const MAX_CLAIM_CALLS: usize = 8;
 const MAX_REPEATS: usize = 2;
 /// A lookup, and the write of its answer.
 const LOOKUP_CALLS: usize = 2;
+/// A contested reservation may take this many reads and markers. Its own writes come on top.
+const MAX_RESERVING_CALLS: usize = 8;
+/// The longest pause before a resend.
+const RESEND_PAUSE: Millis = 60;
 const MAX_QUEUE_WAIT: Millis = 5000;
 
 pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
@@ -80,11 +84,19 @@ fn check_request(history: &History, request: &RequestLog) -> Result<(), String> 
     let claim_calls = awaited
         .clone()
         .filter(|call| !is_last_write(call) && call.issued_at <= decided_at);
-    timeline.follow(claim_calls, MAX_CLAIM_CALLS + MAX_REPEATS + LOOKUP_CALLS)?;
+    let records = 1 + usize::from(history.operations[request.operation].hop == Hop::Second);
+    let reserving = usize::from(history.scenario.random_keys) * MAX_RESERVING_CALLS;
+    let most = records * MAX_CLAIM_CALLS + MAX_REPEATS + LOOKUP_CALLS + reserving;
+    timeline.follow(claim_calls, most)?;
+    if sent_at.is_none() && reserving > 0 {
+        // It gives its record back before it is refused.
+        timeline.follow(awaited.clone().filter(is_last_write), 1)?;
+    }
     timeline.expect(decided_at, "the outcome of its claim")?;
-    let Some(sent_at) = sent_at else {
+    let Some(last_sent) = request.sent.last() else {
         return Ok(());
     };
+    let sent_at = last_sent.at;
 
     let backstop = sent_at + worker.true_span(FORWARD_TIMEOUT + Callout::GRACE);
     let news_at = request.news.map_or(closed_at, |news| news.0);
@@ -93,6 +105,9 @@ fn check_request(history: &History, request: &RequestLog) -> Result<(), String> 
     } else {
         news_at.min(backstop)
     };
+    if last_sent.may_be_resent {
+        timeline.due += worker.true_span(RESEND_PAUSE);
+    }
     let mut checks = worker.origin_checks.iter();
     if checks.any(|it| it.0 <= closed_at) {
         timeline.due += worker.patience(sent_at, closed_at) + SLACK;
@@ -104,9 +119,13 @@ fn check_request(history: &History, request: &RequestLog) -> Result<(), String> 
 
 /// Whether another request for its key was on its worker, and may have been calling for both.
 fn has_company(history: &History, request: &RequestLog, at: Millis) -> bool {
-    history.requests_for(request.operation).any(|(_, other)| {
-        !std::ptr::eq(other, request) && other.worker == request.worker && other.arrived_at <= at
-    })
+    history
+        .requests_beside(request.operation)
+        .any(|(_, other)| {
+            !std::ptr::eq(other, request)
+                && other.worker == request.worker
+                && other.arrived_at <= at
+        })
 }
 
 struct Timeline<'a> {
@@ -134,7 +153,9 @@ impl Timeline<'_> {
         let (start, mut extra_calls, mut hung) = (self.due, 0, false);
         for call in calls {
             self.expect(call.issued_at, "a store call to be made")?;
-            extra_calls += usize::from(call.issued_at > start);
+            // A claim need not wait for the reservation that goes beside it.
+            let is_beside = call.kind == CallKind::Reservation;
+            extra_calls += usize::from(call.issued_at > start && !is_beside);
             if hung || extra_calls > most {
                 return Err("kept calling the store past its deadline".into());
             }
@@ -148,6 +169,7 @@ impl Timeline<'_> {
                 .max(call.answered_at.map_or(timeout, |at| at.min(timeout)));
             let answered_at = call.answered_at.unwrap_or(Millis::MAX);
             hung = call.faulted
+                && !is_beside
                 && answered_at > timeout + SLACK
                 && // A call that was made just before a freeze leaves just after it.
                 (self.worker).time_frozen(call.issued_at.saturating_sub(1), answered_at) == 0;

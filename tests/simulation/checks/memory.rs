@@ -25,8 +25,9 @@ pub fn check(history: &History, _: &mut Coverage) -> Result<(), String> {
         }
     }
     let longest_lease = history.workers.iter().map(|it| it.settings.lease).max();
-    let most =
-        history.ended_at + longest_lease.unwrap_or_default() + history.scenario.longest_ttl();
+    // A redirect must outlast the record that is found through it.
+    let ttls = history.scenario.longest_ttl() * (1 + u64::from(history.scenario.redirects));
+    let most = history.ended_at + longest_lease.unwrap_or_default() + ttls;
     match history.last_expiry > most {
         true => Err(format!(
             "a record stays in the store until {} ms",

@@ -1,6 +1,7 @@
-//! Seven checkers, each a separate reading of `docs/guarantees.md`.
+//! Eight checkers, each a separate reading of `docs/guarantees.md`.
 
 mod at_most_once;
+mod credentials;
 mod deadlines;
 mod memory;
 mod replays;
@@ -15,9 +16,10 @@ use crate::history::History;
 
 type Check = fn(&History, &mut Coverage) -> Result<(), String>;
 
-const CHECKS: [(&str, Check); 7] = [
+const CHECKS: [(&str, Check); 8] = [
     ("at-most-once", at_most_once::check),
     ("replays", replays::check),
+    ("credentials", credentials::check),
     ("deadlines", deadlines::check),
     ("reusable", reusable::check),
     ("stranded", stranded::check),

@@ -6,7 +6,7 @@ use super::at_most_once::could_not_be_kept;
 use crate::coverage::Coverage;
 use crate::dialect::{DROPPED, FIRST_SENT, OTHER_CREDENTIALS};
 use crate::history::{
-    CallKind, History, Meddling, News, RequestLog, problem_code, status_is_stored,
+    CallKind, History, Hop, Meddling, News, RequestLog, problem_code, status_is_stored,
 };
 use crate::scenario::LOOKUP_TIMEOUT;
 use crate::service::LOOKED_UP_HEADER;
@@ -129,19 +129,36 @@ fn check_replay(
     if first.closed_at == Some(retry.arrived_at) {
         coverage.reach("replay", "right after the response");
     }
-    coverage.reach("replay", "of a run");
+    coverage.reach(
+        "replay",
+        match history.operations[retry.operation].hop {
+            Hop::Only => "of a run",
+            Hop::First => "of a redirect",
+            Hop::Second => "of a request that followed a redirect",
+        },
+    );
     Ok(())
 }
 
 fn check_refusal(history: &History, retry: &RequestLog, code: &str) -> Result<(), String> {
     let now = retry.closed_at.unwrap();
     let mut others = history.requests_for(retry.operation);
+    let follows = history.operations[retry.operation].hop == Hop::Second;
+    let has_rival = history.rivals_of(retry.operation).any(|rival| {
+        (history.reservations.iter())
+            .any(|&(request, at)| history.requests[request].operation == rival && at <= now)
+    });
     match code {
+        // Its record is found only through the redirect's.
+        "key-reused" | "caller-mismatch" if follows && !finds_its_redirect(history, retry) => {
+            Ok(())
+        }
         "key-reused" if others.all(|(_, other)| other.payload == retry.payload) => {
             Err("was told key-reused, but the key had only one payload".into())
         }
         "caller-mismatch"
-            if others.all(|it| (it.1.payload ^ retry.payload) & OTHER_CREDENTIALS == 0) =>
+            if !has_rival
+                && others.all(|it| (it.1.payload ^ retry.payload) & OTHER_CREDENTIALS == 0) =>
         {
             Err("was told caller-mismatch, but the key had only one caller".into())
         }
@@ -166,10 +183,23 @@ fn check_refusal(history: &History, retry: &RequestLog, code: &str) -> Result<()
     }
 }
 
+/// Whether a redirect of the same request was in the store when it arrived.
+pub fn finds_its_redirect(history: &History, follower: &RequestLog) -> bool {
+    let mut redirected = history.requests_for(follower.operation - 1);
+    follower.follows_stored_redirect
+        && redirected.any(|(_, log)| {
+            log.payload == follower.payload
+                && log
+                    .answer
+                    .as_ref()
+                    .is_some_and(|answer| answer.status == 308)
+        })
+}
+
 /// Whether its whole wait was spent behind another request's lookup.
 fn waited_for_a_lookup(history: &History, retry: &RequestLog, now: Millis) -> bool {
     let longest = history.workers[retry.worker].true_span(LOOKUP_TIMEOUT + Callout::GRACE);
-    let mut others = history.requests_for(retry.operation);
+    let mut others = history.requests_beside(retry.operation);
     others.any(|(_, other)| {
         other.worker == retry.worker
             && other.calls.iter().any(|call| {

@@ -1,11 +1,13 @@
 //! Once faults stop, a key whose request was never sent is usable again, unless its proxy died
 //! holding the claim, the claim outlived its release marker, or a rerun took it over. The same
-//! goes for a key whose run ended in a status that is not stored.
+//! goes for a key whose run ended in a status that is not stored. A random key is usable with a new
+//! token too, unless a rival has both reserved it and kept its own record.
 
 use idempotency_core::model::{Millis, State};
 
+use super::replays::finds_its_redirect;
 use crate::coverage::Coverage;
-use crate::history::{AppliedWrite, History, Meddling, RequestLog};
+use crate::history::{AppliedWrite, History, Hop, Meddling, RequestLog};
 
 const MARKER_LIFE: Millis = 60_000;
 
@@ -17,17 +19,11 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
         .filter(|it| it.1.is_probe);
     for (request, probe) in probes {
         let operation = probe.operation;
-        let mut earlier = history.requests_for(operation).filter(|it| !it.1.is_probe);
-        let was_resolved = history
-            .interventions_on(operation)
-            .any(|it| matches!(it.kind, Meddling::Resolved(_)));
+        let follows = history.operations[operation].hop == Hop::Second;
         if history.operations[operation].observed
-            || was_resolved
             || probe.outcome == Some("request-expired")
-            || earlier.any(|(index, log)| {
-                // A lookup can find the result of a run that failed open, while its claim stands.
-                may_keep_key(history, log) || history.service_said(index, true, Millis::MAX)
-            })
+            || (follows && !finds_its_redirect(history, probe))
+            || is_in_use(history, operation, request)
         {
             continue;
         }
@@ -39,6 +35,7 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
             if writes.any(|write| write.state == State::Running) {
                 coverage.reach("probe", "runs after a claim was undone");
             }
+            note_rivals(history, operation, coverage);
             continue;
         }
         // It shared a callout with a write that was too large for the store.
@@ -46,12 +43,67 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
             continue;
         }
         let exception = writes.find_map(|write| exception(history, write));
+        let exception = exception.or_else(|| held_by_rival(history, request));
         let exception = exception.ok_or_else(|| {
             format!("nothing holds the key of request {request}, yet it did not run")
         })?;
         coverage.reach("probe", exception);
     }
     Ok(())
+}
+
+/// Whether its record is rightly kept, for anything but this probe.
+fn is_in_use(history: &History, operation: usize, probe: usize) -> bool {
+    let mut others = history
+        .requests_for(operation)
+        .filter(|other| other.0 != probe);
+    (history.interventions_on(operation)).any(|change| matches!(change.kind, Meddling::Resolved(_)))
+        // A lookup can find the result of a run that failed open, while its claim stands.
+        || others.any(|(index, log)| {
+            may_keep_key(history, log) || history.service_said(index, true, Millis::MAX)
+        })
+}
+
+fn held_by_rival(history: &History, probe: usize) -> Option<&'static str> {
+    let log = &history.requests[probe];
+    let holds = |rival| {
+        let is_rivals = |request: usize| history.requests[request].operation == rival;
+        let mut claims = history
+            .writes
+            .iter()
+            .filter(|write| is_rivals(write.request));
+        (history.reservations.iter())
+            .any(|&(request, at)| is_rivals(request) && Some(at) <= log.closed_at)
+            && (is_in_use(history, rival, probe)
+                || claims.any(|claim| exception(history, claim).is_some()))
+    };
+    (log.outcome == Some("caller-mismatch") && history.rivals_of(log.operation).any(holds))
+        .then_some("a rival holds the key")
+}
+
+/// Counts what a probe that ran had to get past.
+fn note_rivals(history: &History, operation: usize, coverage: &mut Coverage) {
+    let rivals = history
+        .rivals_of(operation)
+        .flat_map(|rival| history.requests_for(rival));
+    for (request, log) in rivals {
+        let claimed = history.writes.iter().any(|write| write.request == request);
+        let reserved = history.reservations.iter().any(|write| write.0 == request);
+        let crashed = history.workers[log.worker].crashed_at == log.closed_at;
+        let kind = match (claimed, reserved) {
+            (true, false) if crashed => "a crash that left only the record",
+            (false, true) if crashed => "a crash that left only the reservation",
+            _ if log
+                .answer
+                .as_ref()
+                .is_some_and(|answer| answer.status == 401) =>
+            {
+                "a 401"
+            }
+            _ => continue,
+        };
+        coverage.reach("a new token runs after", kind);
+    }
 }
 
 /// Whether it was sent, and its proxy did not learn in time that the key is free again.

@@ -17,7 +17,11 @@ fn simulate(seed: u64, confirmed: bool) -> (Option<String>, usize) {
     site.run_until(SETTLED_AT);
     let is_busy = site.workers.iter_mut().any(|worker| !worker.is_idle());
     let retries = site.streams.len();
-    (0..KEYS).for_each(|key| site.send(key));
+    for key in 0..KEYS {
+        // A key that has not run must do so with either token.
+        let any = usize::from(site.random_keys) * (key % 2);
+        site.send(key, site.ran_with[key].first().copied().unwrap_or(any));
+    }
     site.run_until(SETTLED_AT + 600);
 
     let broken = site.streams[retries..].iter().find_map(|&(key, status)| {
@@ -25,7 +29,7 @@ fn simulate(seed: u64, confirmed: bool) -> (Option<String>, usize) {
         let is_repeated =
             |(index, run): (usize, &(String, u16))| runs[..index].iter().any(|it| it.0 == run.0);
         let is_unknown = !site.reruns && runs.iter().any(|run| run.1 == 504);
-        if runs.iter().enumerate().any(is_repeated) {
+        if runs.iter().enumerate().any(is_repeated) || site.ran_with[key].len() > 1 {
             Some(format!("key {key} ran twice: {runs:?}"))
         } else {
             let is_right = status == Some(if is_unknown { 502 } else { 201 });

@@ -1,6 +1,6 @@
 //! Two workers, their clients and a replicated Redis, while primaries die and are replaced.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -38,10 +38,15 @@ pub struct Site {
     /// Where a worker's connections to the configured address lead, by authority, and since when.
     connections: BTreeMap<(usize, Vec<u8>), (usize, Millis)>,
     pub reruns: bool,
+    /// Keys are UUIDs, and each is sent with two tokens.
+    pub random_keys: bool,
     /// Each stream's key, and the status that it got.
     pub streams: Vec<(usize, Option<u16>)>,
     /// For each key: the attempt header and the status of every run.
     pub runs: [Vec<(String, u16)>; KEYS],
+    /// Each stream's token, and the tokens that each key has run with.
+    tokens: Vec<usize>,
+    pub ran_with: [BTreeSet<usize>; KEYS],
     pub elections: usize,
 }
 
@@ -77,7 +82,7 @@ impl Site {
     /// Without `confirmed`, the same site has `replicas: 0`.
     pub fn new(seed: u64, confirmed: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (replicas, reruns) = (rng.usize(1..=2), rng.bool());
+        let (replicas, reruns, random_keys) = (rng.usize(1..=2), rng.bool(), rng.bool());
         let topologies = [
             (r#""single""#, 1),
             (r#""sentinel", "sentinel": {"primary": "p"}"#, 1),
@@ -114,12 +119,16 @@ impl Site {
             primaries,
             connections: BTreeMap::new(),
             reruns,
+            random_keys,
+            tokens: Vec::new(),
+            ran_with: Default::default(),
             streams: Vec::new(),
             runs: Default::default(),
             elections: 0,
         };
         for key in (0..KEYS).flat_map(|key| [key; 4]) {
-            site.within(CALM_FROM, move |site| site.send(key));
+            let token = usize::from(random_keys && site.rng.bool());
+            site.within(CALM_FROM, move |site| site.send(key, token));
         }
         for _ in 0..3 {
             site.within(CALM_FROM - 500, Self::strike);
@@ -198,14 +207,20 @@ impl Site {
         }
     }
 
-    pub fn send(&mut self, key: usize) {
-        let (stream, name) = (self.streams.len(), key.to_string());
+    pub fn send(&mut self, key: usize, token: usize) {
+        let stream = self.streams.len();
+        let name = match self.random_keys {
+            true => format!("00000000-0000-4000-8000-{key:012}"),
+            false => key.to_string(),
+        };
+        self.tokens.push(token);
         self.streams.push((key, None));
         let head = [
             (":method", "POST"),
             (":path", "/"),
             (":authority", "a"),
             ("idempotency-key", &name),
+            ("authorization", &token.to_string()),
         ];
         let worker = &mut self.workers[stream % 2];
         worker.on_request(
@@ -255,6 +270,7 @@ impl Site {
         let (key, answer) = &mut self.streams[stream as usize];
         *answer = Some(status);
         self.runs[*key].extend((status != 429).then_some((attempt, status)));
+        self.ran_with[*key].extend((status != 429).then_some(self.tokens[stream as usize]));
         self.within(250, move |site| {
             let (worker, head) = (
                 &mut site.workers[stream as usize % 2],
