@@ -1,6 +1,6 @@
 //! Clients that retry, race each other, change their request, stall and vanish.
 
-use idempotency_core::model::{Headers, Request, Response, Stamp, State};
+use idempotency_core::model::{Headers, Millis, Request, Response, Stamp, State};
 use idempotency_core::{Admission, Worker};
 
 use crate::dialect::{ECHOED, OTHER_CREDENTIALS};
@@ -79,6 +79,21 @@ impl World {
         let mut requests = self.history.requests_for(operation);
         held.is_some_and(|stamp| matches!(stamp.state, State::Completed | State::NotKept))
             && requests.any(|(_, log)| log.answer.as_ref().is_some_and(is_redirect))
+    }
+
+    /// The runs of a frozen proxy are retried as it is about to thaw, and renew their leases.
+    pub fn retry_just_before(&mut self, worker: usize, thaw: Millis) {
+        for request in 0..self.streams.len() {
+            let log = &self.history.requests[request];
+            if log.worker == worker && !log.sent.is_empty() && log.news.is_none() {
+                let client = Client {
+                    retries: 0,
+                    ..self.streams[request].client
+                };
+                let delay = (thaw - self.now).saturating_sub(self.rng.u64(10..30));
+                self.after(delay, Step::Send(client));
+            }
+        }
     }
 
     pub fn send_request(&mut self, client: Client) {

@@ -59,6 +59,7 @@ impl World {
             Mishap::Freeze => {
                 self.coverage.reach("proxy", "freeze");
                 self.freeze(worker, until);
+                self.retry_just_before(worker, until);
             }
             Mishap::Saturation => {
                 let turn = pick(&mut self.rng, &[25, 80, 250]);

@@ -24,7 +24,17 @@ fn simulate(seed: u64, confirmed: bool) -> (Option<String>, usize) {
     }
     site.run_until(SETTLED_AT + 600);
 
-    let broken = site.streams[retries..].iter().find_map(|&(key, status)| {
+    // A rerun can take over a claim whose withdrawal is late. That doubt stays with its token.
+    let mut probes = site.streams[retries..].to_vec();
+    for (key, status) in &mut probes {
+        if site.reruns && *status == Some(422) && site.runs[*key].is_empty() {
+            site.send(*key, 1 - *key % 2);
+            site.run_until(site.now + 600);
+            *status = site.streams.last().unwrap().1;
+        }
+    }
+
+    let broken = probes.iter().find_map(|&(key, status)| {
         let runs = &site.runs[key];
         let is_repeated =
             |(index, run): (usize, &(String, u16))| runs[..index].iter().any(|it| it.0 == run.0);
