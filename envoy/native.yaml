@@ -38,8 +38,8 @@ static_resources:
             - name: service
               domains: ["*"]
               routes:
-              # A retry policy here runs behind the filter: only connect-failure, refused-stream
-              # and reset-before-request are safe.
+              # Any retry policy is safe here, since a keyed request gets one attempt. To keep its
+              # safe retries, such as connect-failure, run `idemctl add --native --update`.
               - match: {prefix: /}
                 route: {cluster: service, timeout: 60s}
           http_filters:

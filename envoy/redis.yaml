@@ -32,8 +32,8 @@ static_resources:
             - name: service
               domains: ["*"]
               routes:
-              # Keep the timeout at or above forward.timeout. A retry policy here runs behind the
-              # filter: only connect-failure, refused-stream and reset-before-request are safe.
+              # Keep the timeout at or above forward.timeout. Any retry policy is safe here: of
+              # its retries, a keyed request keeps only those after a failed connection.
               - match: {prefix: /}
                 route: {cluster: service, timeout: 60s}
           http_filters:
@@ -98,6 +98,7 @@ static_resources:
               - header: {key: idempotency-proxy-attempts, value: "%UPSTREAM_REQUEST_ATTEMPT_COUNT%"}
           http_filters:
           # Says that Envoy followed a redirect: the service has then answered once, whatever comes next.
+          # Also says which cluster had the request, since only that service can deny the run.
           - name: idempotency_redirect_mark
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
@@ -107,6 +108,19 @@ static_resources:
                     header:
                       key: idempotency-proxy-redirects
                       value: "%FILTER_STATE(num_internal_redirects:PLAIN)%"
+                    append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                - append:
+                    header: {key: idempotency-proxy-cluster, value: "%UPSTREAM_CLUSTER_RAW%"}
+                    append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          # One attempt, whatever the route's policy: a retry on 5xx would run the operation again.
+          # The filter itself resends a request that found no connection.
+          - name: idempotency_send_once
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+              mutations:
+                request_mutations:
+                - append:
+                    header: {key: x-envoy-max-retries, value: "0"}
                     append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - name: envoy.filters.http.router
             typed_config:

@@ -74,6 +74,9 @@ spec:
                           key: idempotency-proxy-redirects
                           value: "%FILTER_STATE(num_internal_redirects:PLAIN)%"
                         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                    - append:
+                        header: {key: idempotency-proxy-cluster, value: "%UPSTREAM_CLUSTER_RAW%"}
+                        append_action: OVERWRITE_IF_EXISTS_OR_ADD
               - name: idempotency_send_once
                 typed_config:
                   "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
@@ -290,11 +293,9 @@ spec:
     namespace: idempotency-gateway
     protection: {keys: [{env: IDEMPOTENCY_RECORD_KEY, id: "1"}], mode: encrypt}
     send_ids: true
-    send_once: true
     store:
       redis:
         cluster: idempotency_store
         password_env: IDEMPOTENCY_REDIS_PASSWORD
         topology: single
         username: idempotency
-    unknown_statuses: [502, 503, 504]

@@ -1,6 +1,5 @@
 # What `idemctl add` prints for the sidecars of one workload (orders, container port 8080), with records
-# in Redis. Run it on your own resources, as docs/istio.md shows, rather than edit this. The caller is the
-# calling workload together with the user that it calls for: a verified JWT's subject, or x-user.
+# in Redis. Run it on your own resources, as docs/istio.md shows, rather than edit this.
 
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
@@ -42,6 +41,9 @@ spec:
                         header:
                           key: idempotency-proxy-redirects
                           value: "%FILTER_STATE(num_internal_redirects:PLAIN)%"
+                        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                    - append:
+                        header: {key: idempotency-proxy-cluster, value: "%UPSTREAM_CLUSTER_RAW%"}
                         append_action: OVERWRITE_IF_EXISTS_OR_ADD
               - name: idempotency_send_once
                 typed_config:
@@ -249,16 +251,10 @@ spec:
     - name: IDEMPOTENCY_REDIS_PASSWORD
       valueFrom: HOST
   pluginConfig:
-    caller:
-    - property: [connection, uri_san_peer_certificate]
-    - jwt_claim: iss
-    - jwt_claim: sub
-    - header: x-user
     forward: {cluster: idempotency_origin, timeout: "24h"}
     namespace: idempotency-orders
     protection: {keys: [{env: IDEMPOTENCY_RECORD_KEY, id: "1"}], mode: encrypt}
     send_ids: true
-    send_once: true
     store:
       redis:
         cluster: idempotency_store

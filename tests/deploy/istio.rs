@@ -91,18 +91,21 @@ async fn a_gateway_and_a_sidecar_on_one_redis_survive_a_client_that_hangs_up() {
 }
 
 #[tokio::test]
-async fn a_gateway_never_repeats_what_a_sidecar_answered_with_503() {
+async fn a_gateway_repeats_a_sidecars_503_only_if_that_made_no_connection() {
     let (upstream, redis) = (Upstream::start(), redis().await);
     let gateway = proxy(Istio::read("gateway"), &redis, upstream.port, |same| same).await;
-    upstream.on("/pay", Reply::status(503).body("upstream connect error"));
     let request = Request::post("/pay").key("k").body("{}");
-    gateway.envoy.send(&request).await.assert_fresh(503);
+    for reason in ["remote connection failure", "connection termination"] {
+        let start = "upstream connect error or disconnect/reset before headers. reset reason:";
+        upstream.on("/pay", Reply::status(503).body(format!("{start} {reason}")));
+        gateway.envoy.send(&request).await.assert_fresh(503);
+    }
     gateway
         .envoy
         .send(&request)
         .await
         .assert_problem(502, "outcome-unknown");
-    assert_eq!(upstream.runs("/pay"), 1);
+    assert_eq!(upstream.runs("/pay"), 2);
 }
 
 #[tokio::test]

@@ -254,7 +254,7 @@ fn the_shipped_configs_have_the_store_that_add_writes() {
 #[tokio::test]
 async fn routes_under_a_matcher_are_sent_once_like_the_others() {
     let route = |timeout| {
-        let retries = json!({"retry_on": "5xx"});
+        let retries = json!({"retry_on": "5xx,connect-failure"});
         let action = json!({"cluster": "service", "timeout": timeout, "retry_policy": retries});
         json!({"match": {"prefix": "/"}, "route": action})
     };
@@ -272,24 +272,28 @@ async fn routes_under_a_matcher_are_sent_once_like_the_others() {
     });
     let host = json!({"name": "service", "domains": ["*"], "matcher": {"matcher_tree": tree}});
     let plain = plain_with(|manager| manager["route_config"]["virtual_hosts"][0] = host);
-    idemctl("add - --inline --memory")
-        .input(&plain)
-        .fails(1, "unsafe-retry");
-    let added = idemctl("add - --memory").input(plain).ok().out;
-
-    let upstream = Upstream::start();
-    let config = Config::from_yaml(&added).upstream(upstream.port);
-    let envoy = config.start().await;
-    for path in ["/single", "/listed"] {
-        upstream.on(path, Reply::status(500));
-        let request = Request::post(path).body("{}");
-        envoy
-            .send(&request.clone().key(path))
-            .await
-            .assert_fresh(500);
-        assert_eq!(upstream.runs(path), 1);
-        envoy.send(&request).await;
-        assert_eq!(upstream.runs(path), 3);
+    let inline = idemctl("add - --inline --memory").input(&plain).ok();
+    assert_eq!(
+        inline.out.matches("safe_retries").count(),
+        1,
+        "only a list has room for a twin"
+    );
+    assert!(inline.err.contains("can have no twin"), "{}", inline.err);
+    for added in [inline.out, idemctl("add - --memory").input(plain).ok().out] {
+        let upstream = Upstream::start();
+        let config = Config::from_yaml(&added).upstream(upstream.port);
+        let envoy = config.start().await;
+        for path in ["/single", "/listed"] {
+            upstream.on(path, Reply::status(500));
+            let request = Request::post(path).body("{}");
+            envoy
+                .send(&request.clone().key(path))
+                .await
+                .assert_fresh(500);
+            assert_eq!(upstream.runs(path), 1);
+            envoy.send(&request).await;
+            assert_eq!(upstream.runs(path), 3);
+        }
     }
 }
 
@@ -302,7 +306,11 @@ fn what_it_cannot_handle_is_refused_by_name() {
     };
     let subject = json!([{"header": {"key": "x-who", "value": "%DOWNSTREAM_PEER_SUBJECT%"}}]);
     let needs_client = with_route("request_headers_to_add", subject);
-    let retries = json!({"cluster": "service", "retry_policy": {"retry_on": "5xx"}});
+    let overruling = plain_with(|manager| {
+        let host = &mut manager["route_config"]["virtual_hosts"][0];
+        host["retry_policy"] = json!({"retry_on": "5xx"});
+        host["request_headers_to_remove"] = json!(["x-envoy-max-retries"]);
+    });
     let taken = Config::shipped(PLAIN)
         .cluster("idempotency_store", 1)
         .bootstrap
@@ -328,11 +336,7 @@ fn what_it_cannot_handle_is_refused_by_name() {
             needs_client.clone(),
             "%DOWNSTREAM_PEER_SUBJECT%",
         ),
-        (
-            "--inline --memory",
-            with_route("route", retries),
-            "unsafe-retry",
-        ),
+        ("--inline --memory", overruling, "unsafe-retry"),
         (
             "--redis redis.test:6379",
             taken,

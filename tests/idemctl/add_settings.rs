@@ -49,27 +49,18 @@ async fn users_behind_one_service_token_are_never_merged() {
     let issuer = "issuer: members.test";
     let from = "from_headers: [{name: x-service, value_prefix: 'Bearer '}]";
     let input = edge(certificates.path()).replace(issuer, &format!("{issuer}\n{:18}{from}", ""));
-    idemctl("add - --memory")
-        .input(&input)
-        .fails(1, "provider members does not take its token");
-
-    let added = add_with(
-        "--memory",
-        json!({"caller": [{"header": "Authorization"}]}),
-        &input,
-    );
-    let envoy = Config::from_yaml(&added.out)
-        .upstream(upstream.port)
-        .start()
-        .await;
     let token = jwt(&json!({"iss": "members.test", "sub": "frontend"}));
-    for user in ["ann", "bob"] {
-        let request = Request::post("/pay").key("k").header("x-service", &token);
-        let request = request.header("authorization", user);
-        request
-            .send(envoy.port_of("members"))
-            .await
-            .assert_fresh(201);
+    let named = json!({"caller": [{"header": "Authorization"}]});
+    for (settings, bobs_status) in [(json!({}), 422), (named, 201)] {
+        let added = add_with("--memory", settings, &input);
+        let config = Config::from_yaml(&added.out).upstream(upstream.port);
+        let envoy = config.start().await;
+        for (user, status) in [("ann", 201), ("bob", bobs_status)] {
+            let request = Request::post("/pay").key("k").header("x-service", &token);
+            let request = request.header("authorization", user);
+            let answer = request.send(envoy.port_of("members")).await;
+            assert_eq!((answer.status, answer.replayed()), (status, false));
+        }
     }
 }
 

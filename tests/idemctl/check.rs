@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use crate::check_wiring::edit_first_filter;
 use crate::support::{Config, repo_path};
 use crate::tool::{PLAIN, idemctl};
 
-/// With the one setting that a user has to choose.
 pub fn shipped() -> Config {
-    Config::shipped("envoy/redis.yaml").settings(json!({"caller": [{"cookie": "session"}]}))
+    Config::shipped("envoy/redis.yaml")
 }
 
 /// Each finding as `severity code`.
@@ -66,6 +66,14 @@ pub fn with_action(field: &str, value: Value) -> Config {
         .edit_routes(|table| table["virtual_hosts"][0]["routes"][0]["route"][field] = value.clone())
 }
 
+/// Its origin obeys the routes' retry policies.
+pub fn retrying_origin(config: Config) -> Config {
+    edit_first_filter(config, "idempotency_origin", |origin| {
+        let filters = origin["http_filters"].as_array_mut().unwrap();
+        filters.retain(|filter| filter["name"] != "idempotency_send_once");
+    })
+}
+
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = folder
         .read_dir()
@@ -83,7 +91,7 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn every_shipped_config_lacks_at_most_a_caller() {
+fn every_shipped_config_has_no_finding() {
     let mut checked = 0;
     for path in files_under(&repo_path("envoy")) {
         let text = std::fs::read_to_string(&path).unwrap();
@@ -98,11 +106,7 @@ fn every_shipped_config_lacks_at_most_a_caller() {
             && (loads_module || path.parent().unwrap().ends_with("policies"))
         {
             let report = idemctl("check").args(&[path.to_str().unwrap()]).json();
-            let findings = report["findings"].as_array().unwrap();
-            let codes: Vec<_> = findings.iter().map(|finding| &finding["code"]).collect();
-            let lacks_caller = !text.contains("\"caller\"") && !text.contains("caller:");
-            let expected = Vec::from_iter(lacks_caller.then_some("caller-unset"));
-            assert_eq!(codes, expected, "{}", path.display());
+            assert_eq!(report["findings"], json!([]), "{}", path.display());
             checked += 1;
         }
     }
@@ -171,6 +175,12 @@ fn authentication_and_rate_limits_must_come_first() {
         &["warning filter-skipped"],
     );
     let transcoder = http_filter("grpc_json_transcoder", "GrpcJsonTranscoder", json!({}));
+    let inline = after_filter(transcoder.clone()).settings(json!({"forward": null}));
+    assert_finds(inline.clone(), &["error grpc-status-frees-key"]);
+    assert_finds(
+        inline.settings(json!({"unknown_statuses": [429, 499, "5xx"]})),
+        &[],
+    );
     assert_finds(
         shipped().before_filter(transcoder),
         &["warning grpc-bypass"],
@@ -178,106 +188,41 @@ fn authentication_and_rate_limits_must_come_first() {
 }
 
 #[test]
-fn jwt_authn_must_leave_an_identity() {
-    const STRIPPED: &[&str] = &["error jwt-strips-identity"];
-    let claims = json!({"payload_in_metadata": "payload"});
-    for (provider, caller, expected) in [
-        (json!({}), Value::Null, STRIPPED),
-        (
-            json!({"payload_in_metadata": "claims"}),
-            Value::Null,
-            STRIPPED,
-        ),
-        (
-            json!({"forward": true}),
-            Value::Null,
-            &["warning jwt-identity-unused"],
-        ),
-        (
-            json!({"forward": true}),
-            json!([{"jwt_claim": "sub"}]),
-            STRIPPED,
-        ),
-        (
-            claims.clone(),
-            json!([{"header": "Authorization"}]),
-            STRIPPED,
-        ),
-        (claims, Value::Null, &[]),
-        (json!({}), json!([{"header": "x-tenant"}]), &[]),
-    ] {
-        let jwt = http_filter(
-            "jwt_authn",
-            "JwtAuthentication",
-            json!({"providers": {"p": provider}}),
-        );
-        assert_finds(
-            shipped()
-                .before_filter(jwt)
-                .settings(json!({"caller": caller})),
-            expected,
-        );
-    }
-}
-
-#[test]
-fn a_token_beside_authorization_must_not_become_the_caller_unasked() {
-    let check = |providers: Value, caller: Value, expected| {
-        let jwt = http_filter(
-            "jwt_authn",
-            "JwtAuthentication",
-            json!({"providers": providers}),
-        );
-        let config = shipped().before_filter(jwt);
-        assert_finds(config.settings(json!({"caller": caller})), expected);
-    };
-    let from = |place: &str, names| json!({"payload_in_metadata": "payload", place: names});
-    let users = from("from_headers", json!([{"name": "Authorization"}]));
-    let subject = json!([{"jwt_claim": "sub"}]);
-    check(json!({"users": users}), Value::Null, &[]);
-    for side in [
-        from("from_headers", json!([{"name": "x-service"}])),
-        from("from_params", json!(["token"])),
-        from("from_cookies", json!(["token"])),
-    ] {
-        check(
-            json!({"p": side}),
-            Value::Null,
-            &["error jwt-merges-callers"],
-        );
-        check(json!({"p": side}), subject.clone(), &[]);
-        check(
-            json!({"p": side, "users": users}),
-            subject.clone(),
-            &["warning jwt-merges-callers"],
-        );
-    }
-}
-
-#[test]
 fn retries_that_can_repeat_a_request_are_found() {
+    const UNSAFE: &[&str] = &["error unsafe-retry"];
     let retries = |on: &str| with_action("retry_policy", json!({"retry_on": on}));
-    assert_finds(
-        retries("connect-failure, refused-stream,reset-before-request"),
-        &[],
-    );
-    assert_finds(retries("connect-failure,5xx"), &["error unsafe-retry"]);
-    assert_finds(
-        retries("reset").settings(json!({"forward": null})),
-        &["error unsafe-retry"],
-    );
-    assert_finds(retries("reset").settings(json!({"mode": "off"})), &[]);
+    let inline = |config: Config| config.settings(json!({"forward": null}));
     let hedged = with_action("hedge_policy", json!({"hedge_on_per_try_timeout": true}));
-    assert_finds(hedged, &["error unsafe-retry"]);
     let inherited = shipped()
         .edit_routes(|t| t["virtual_hosts"][0]["retry_policy"] = json!({"retry_on": "5xx"}));
-    assert_finds(inherited, &["error unsafe-retry"]);
-    let get = json!([{"name": ":method", "string_match": {"exact": "GET"}}]);
-    let action = json!({"cluster": "service", "retry_policy": {"retry_on": "5xx"}});
+    let asks = json!([{"header": {"key": "x-envoy-retry-on", "value": "5xx"}}]);
+    let asking = shipped().edit_routes(|table| table["request_headers_to_add"] = asks.clone());
+    for config in [retries("reset"), hedged, inherited, asking] {
+        assert_finds(config.clone(), &[]);
+        assert_finds(inline(config.clone()), &[]);
+        assert_finds(retrying_origin(config.clone()), UNSAFE);
+        assert_finds(
+            inline(config.clone()).settings(json!({"send_once": false})),
+            UNSAFE,
+        );
+        let overruled = config.edit_routes(|table| {
+            table["request_headers_to_remove"] = json!(["x-envoy-max-retries"])
+        });
+        assert_finds(overruled.clone(), UNSAFE);
+        assert_finds(inline(overruled), UNSAFE);
+    }
+    let safe = retries("connect-failure, refused-stream,reset-before-request");
+    assert_finds(retrying_origin(safe), &[]);
+    assert_finds(retrying_origin(retries("connect-failure,5xx")), UNSAFE);
     assert_finds(
-        shipped().route(json!({"match": {"prefix": "/", "headers": get}, "route": action})),
+        retrying_origin(retries("reset")).settings(json!({"mode": "off"})),
         &[],
     );
+    let get = json!([{"name": ":method", "string_match": {"exact": "GET"}}]);
+    let action = json!({"cluster": "service", "retry_policy": {"retry_on": "5xx"}});
+    let unkeyed =
+        shipped().route(json!({"match": {"prefix": "/", "headers": get}, "route": action}));
+    assert_finds(retrying_origin(unkeyed), &[]);
 }
 
 #[test]

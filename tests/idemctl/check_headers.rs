@@ -6,7 +6,6 @@ use crate::add::plain_with;
 use crate::add_settings::add_with;
 use crate::check::{assert_finds, findings_in, http_filter, shipped};
 use crate::support::{Config, Request, Upstream};
-use crate::tool::idemctl;
 
 const KEY: &[&str] = &["error key-header-changed"];
 const CALLER: &[&str] = &["error caller-header-changed"];
@@ -157,26 +156,4 @@ fn a_caller_header_may_be_removed_only_for_a_filter_to_set() {
     assert_finds(certificate.clone(), CALLER);
     let details = "forward_client_cert_details";
     assert_finds(with(certificate, details, "SANITIZE_SET".into()), &[]);
-}
-
-#[test]
-fn an_unset_caller_is_a_warning_that_says_what_to_write() {
-    const UNSET: &[&str] = &["warning caller-unset"];
-    let added = idemctl("add - --memory").input(plain_with(|_| {})).ok();
-    let checked = idemctl("check -").input(added.out).ok();
-    for text in [added.err, checked.out] {
-        assert!(text.contains("warning[caller-unset]"), "{text}");
-        assert!(text.contains(r#"[{"cookie": "session"}]"#), "{text}");
-    }
-    assert_eq!(findings_in("{}"), UNSET);
-    let on_one_route = json!([{"match": {"path": "/open"}, "caller": null}]);
-    assert_finds(shipped().settings(json!({"routes": on_one_route})), UNSET);
-
-    let optional = json!({"requires_any": {"requirements": [{"allow_missing": {}}]}});
-    for (requires, expected) in [(json!({"provider_name": "p"}), &[][..]), (optional, UNSET)] {
-        let providers = json!({"p": {"payload_in_metadata": "payload"}});
-        let jwt = json!({"providers": providers, "rules": [{"requires": requires}]});
-        let config = shipped().before_filter(http_filter("jwt_authn", "JwtAuthentication", jwt));
-        assert_finds(config.settings(json!({"caller": null})), expected);
-    }
 }

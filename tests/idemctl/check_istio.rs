@@ -7,22 +7,7 @@ use crate::check::findings_in;
 use crate::support::repo_path;
 
 fn manifest(name: &str) -> String {
-    let text = std::fs::read_to_string(repo_path(&format!("envoy/istio/{name}.yaml"))).unwrap();
-    let is_callers = |line: &&str| {
-        [
-            "    caller:",
-            "    - property",
-            "    - jwt_claim",
-            "    - header",
-        ]
-        .iter()
-        .any(|it| line.starts_with(it))
-    };
-    let text: String = text
-        .split_inclusive('\n')
-        .filter(|it| !is_callers(it))
-        .collect();
-    with_setting(&text, "caller: []")
+    std::fs::read_to_string(repo_path(&format!("envoy/istio/{name}.yaml"))).unwrap()
 }
 
 fn with_setting(manifest: &str, line: &str) -> String {
@@ -67,7 +52,6 @@ fn a_wasm_plugin_and_a_traffic_extension_are_checked_alike() {
             "env: OTHER",
             "error variable-not-passed",
         ),
-        ("caller: []", "", "warning caller-unset"),
     ] {
         assert_finds(&sidecar.replace(from, to), &[expected]);
     }
@@ -83,7 +67,11 @@ fn the_marks_of_a_patched_in_origin_are_checked() {
     let gateway = manifest("gateway");
     assert_finds(
         &gateway.replace("idempotency-proxy-redirects", "x-other"),
-        &["warning origin-lacks-redirect-mark"],
+        &["error origin-lacks-redirect-mark"],
+    );
+    assert_finds(
+        &gateway.replace("x-envoy-max-retries", "x-other"),
+        &["error unsafe-retry"],
     );
     assert_finds(
         &gateway.replace("idempotency-proxy-flags", "x-other"),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::add::plain_with;
-use crate::check::{assert_finds, http_filter, shipped, with_action};
+use crate::check::{assert_finds, http_filter, retrying_origin, shipped, with_action};
 use crate::check_headers::set;
 use crate::check_wiring::{edit_first_filter, edit_origin};
 use crate::support::{Config, Reply, Request, Upstream};
@@ -87,8 +87,12 @@ fn an_origin_needs_the_redirect_mark_only_if_it_can_redirect() {
     let discovered = edit_origin(discover).edit_http(discover);
     assert_finds(discovered.clone(), &["warning not-checked"]);
     assert_finds(
+        retrying_origin(discovered.clone()),
+        &["warning not-checked", "error unsafe-retry"],
+    );
+    assert_finds(
         unmarked(discovered),
-        &["warning not-checked", "warning origin-lacks-redirect-mark"],
+        &["warning not-checked", "error origin-lacks-redirect-mark"],
     );
 }
 
@@ -121,6 +125,7 @@ fn nothing_else_may_write_or_remove_a_mark() {
         ),
         on_routes("response_headers_to_add", json!([no_attempt["append"]])),
         mutating(no_attempt),
+        mutating(set("idempotency-proxy-cluster", "service")),
         mutating(json!({"remove_on_match": {"key_matcher": {"suffix": "-redirects"}}})),
         with_origin_filter(http_filter("lua", "Lua", script)),
     ] {
@@ -128,13 +133,4 @@ fn nothing_else_may_write_or_remove_a_mark() {
     }
     let log = json!([{"typed_config": {"format": "%RESP(idempotency-proxy-flags)%"}}]);
     assert_finds(edit_origin(|origin| origin["access_log"] = log), &[]);
-}
-
-#[test]
-fn a_route_must_not_ask_for_retries_with_a_header() {
-    let asks = json!([set("x-envoy-retry-on", "5xx")["append"]]);
-    assert_finds(
-        shipped().edit_routes(|table| table["request_headers_to_add"] = asks.clone()),
-        &["error unsafe-retry"],
-    );
 }

@@ -36,30 +36,3 @@ fn a_route_that_skips_the_filter_must_not_pass_run_ids_or_lookups() {
     (route["match"]["headers"].as_array_mut().unwrap()).truncate(1);
     assert_finds(shipped().route(route), SKIPS);
 }
-
-#[test]
-fn one_lookup_must_not_answer_for_two_services() {
-    assert_finds(shipped().settings(lookup()), &[]);
-    let two = shipped()
-        .edit(|root| {
-            let clusters = root["static_resources"]["clusters"].as_array_mut().unwrap();
-            let mut other = clusters[0].clone();
-            other["name"] = "refunds".into();
-            clusters.push(other);
-        })
-        .route(json!({"match": {"prefix": "/refunds"}, "route": {"cluster": "refunds", "timeout": "60s"}}))
-        .settings(lookup());
-    assert_finds(two.clone(), &["warning lookup-of-another-service"]);
-    let own = json!({"routes": [{"match": {"path": "/refunds"}, "lookup": null}]});
-    assert_finds(two.settings(own), &[]);
-}
-
-#[test]
-fn a_label_should_not_be_what_identifies_the_caller() {
-    let settings = |label| json!({"caller": [{"header": "x-user"}], "label": {"header": label}});
-    assert_finds(shipped().settings(settings("x-customer")), &[]);
-    assert_finds(
-        shipped().settings(settings("X-User")),
-        &["warning label-may-be-secret"],
-    );
-}

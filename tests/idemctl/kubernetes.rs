@@ -9,9 +9,9 @@ use crate::check::findings_in;
 use crate::support::{repo_path, succeed};
 use crate::tool::{TempFile, Tool, idemctl};
 
-const OPTIONS: &str = "--redis redis:6379 --module oci://registry.test/idempotency:1";
+pub const OPTIONS: &str = "--redis redis:6379 --module oci://registry.test/idempotency:1";
 
-fn resources(name: &str) -> String {
+pub fn resources(name: &str) -> String {
     std::fs::read_to_string(repo_path(&format!("tests/planes/resources/{name}.yaml"))).unwrap()
 }
 
@@ -103,22 +103,23 @@ fn each_server_gets_an_origin_with_its_own_routes_and_the_users_policies() {
 }
 
 #[test]
-fn a_sidecar_needs_a_caller_and_a_new_one_is_warned_of() {
+fn the_defaults_are_not_written_and_a_new_caller_is_warned_of() {
+    for name in ["istio-gateway", "sidecar", "envoy-gateway"] {
+        let added = add(&resources(name), OPTIONS).ok();
+        let text = added.out.replace("idempotency_send_once", "");
+        for setting in ["caller", "send_once", "unknown_statuses"] {
+            assert!(!text.contains(setting), "{setting} in {text}");
+        }
+        assert!(
+            !added.err.contains("warning") && !added.err.contains("Retry-After"),
+            "{}",
+            added.err
+        );
+        let inline = add(&resources(name), &format!("{OPTIONS} --inline")).ok();
+        assert_eq!(inline.err.matches("Retry-After").count(), 1);
+    }
     let input = resources("sidecar");
-    assert_eq!(
-        add(&input, OPTIONS)
-            .fails(1, "uri_san_peer_certificate")
-            .out,
-        ""
-    );
-    let peer = json!({"property": ["connection", "uri_san_peer_certificate"]});
-    let (_file, options) = settings(json!({"caller": [peer]}));
-    let first = add(&input, &options).ok();
-    assert!(
-        first.err.contains("caller-is-only-peer") && first.err.contains("port 8080\n"),
-        "{}",
-        first.err
-    );
+    let first = add(&input, OPTIONS).ok();
     let (_file, options) = settings(json!({"caller": []}));
     let moved = add(&format!("{input}---\n{}", first.out), &options).ok();
     assert!(
@@ -126,6 +127,28 @@ fn a_sidecar_needs_a_caller_and_a_new_one_is_warned_of() {
         "{}",
         moved.err
     );
+}
+
+#[test]
+fn it_says_protects_only_of_what_it_protects() {
+    let exempt = json!({"routes": [{"match": {"path": "/a"}, "mode": "off"}]});
+    for (given, expected) in [
+        (
+            json!({}),
+            "protects keyed requests, but not gRPC calls, on ",
+        ),
+        (json!({"mode": "observe"}), "protects nothing on "),
+        (
+            exempt,
+            r#"protects keyed requests whose `mode` is "enforce""#,
+        ),
+    ] {
+        let (_file, options) = settings(given);
+        for name in ["sidecar", "envoy-gateway"] {
+            let notes = add(&resources(name), &options).ok().err;
+            assert!(notes.contains(expected), "{notes}");
+        }
+    }
 }
 
 #[test]
@@ -237,16 +260,40 @@ fn an_update_keeps_inline_routes_moves_the_bridge_and_names_lost_tls() {
 }
 
 #[test]
-fn only_a_gateways_own_policies_name_its_caller() {
+fn a_gateway_gets_a_caller_only_if_its_own_policies_hide_the_credentials() {
     let policy = |gateway: &str, mut spec: Value| {
         spec["targetRefs"] = json!([{"kind": "Gateway", "name": gateway}]);
         json!({"kind": "SecurityPolicy", "metadata": {"name": gateway, "namespace": "shop"}, "spec": spec})
     };
-    let own = policy("edge", json!({"jwt": {"providers": [{"name": "members"}]}}));
     let other = policy("other", json!({"apiKeyAuth": {"sanitize": true}}));
-    let input = format!("{}---\n{own}\n---\n{other}\n", resources("envoy-gateway"));
-    let once = add(&input, OPTIONS).ok().out;
-    assert!(once.contains("jwt_claim"));
+    let with = |spec| {
+        format!(
+            "{}---\n{}\n---\n{other}\n",
+            resources("envoy-gateway"),
+            policy("edge", spec)
+        )
+    };
+    let keys = |id: &str| json!({"apiKeyAuth": {"sanitize": true, "forwardClientIDHeader": id}});
+    let side = json!({"name": "a", "extractFrom": {"headers": [{"name": "x-service"}]}});
+    for spec in [
+        json!({"jwt": {"providers": [{"name": "members"}]}}),
+        json!({"jwt": {"providers": [side]}}),
+        json!({"apiKeyAuth": {"extractFrom": [{"headers": ["x-api-key"]}]}}),
+        keys("x-client-id"),
+    ] {
+        assert!(!add(&with(spec), OPTIONS).ok().out.contains("caller"));
+    }
+    let named = add(&with(keys("x-who")), OPTIONS).ok().out;
+    assert!(
+        named.contains(r#""caller": [{"header":"x-who"}]"#),
+        "{named}"
+    );
+
+    // An earlier `add` named the claims, and the records stay where they are.
+    let input = with(json!({"jwt": {"providers": [{"name": "members"}]}}));
+    let (_file, options) =
+        settings(json!({"caller": [{"jwt_claim": "iss"}, {"jwt_claim": "sub"}]}));
+    let once = add(&input, &options).ok().out;
     let (_file, options) = settings(json!({"require_key": true}));
     let again = add(&format!("{input}---\n{once}"), &options).ok();
     assert!(!again.err.contains("`caller` changes"), "{}", again.err);
@@ -262,9 +309,8 @@ fn what_is_missing_or_unsafe_is_refused_with_nothing_printed() {
             .to_owned()
     };
     let with = |more: Value| format!("{}---\n{more}", resources("envoy-gateway"));
-    let provider = json!({"name": "a", "extractFrom": {"headers": [{"name": "x-service"}]}});
-    let side_token =
-        with(json!({"kind": "SecurityPolicy", "spec": {"jwt": {"providers": [provider]}}}));
+    let hidden_key =
+        with(json!({"kind": "SecurityPolicy", "spec": {"apiKeyAuth": {"sanitize": true}}}));
     let injected = with(json!({"kind": "HTTPRouteFilter", "spec": {"credentialInjection": {}}}));
     let reference = "spec: {parametersRef: {name: mine, namespace: eg}, controllerName";
     let referring = resources("envoy-gateway").replace("spec: {controllerName", reference);
@@ -303,7 +349,7 @@ fn what_is_missing_or_unsafe_is_refused_with_nothing_printed() {
         (referring, OPTIONS, 2, "kubectl get envoyproxy mine -n eg"),
         (resources("gateway-api"), "", 2, "oci://"),
         (resources("gateway-api"), &native, 2, "file://"),
-        (side_token, OPTIONS, 1, "users may share it"),
+        (hidden_key, OPTIONS, 1, "no API key"),
         (injected, OPTIONS, 1, "the same credentials"),
         (
             with(json!({"kind": "ClientTrafficPolicy", "spec": {"http3": {}}})),
@@ -391,7 +437,11 @@ fn check_finds_the_traps_of_an_extension_policy() {
             json!([sound, ordered, on_route]),
             &["error route-unprotected"],
         ),
-        (json!([sound, ordered, retries]), &["error unsafe-retry"]),
+        (json!([sound, ordered, retries]), &[]),
+        (
+            json!([ours(json!({"send_once": false})), ordered, retries]),
+            &["error unsafe-retry"],
+        ),
         (
             json!([one_origin, ordered]),
             &["error origin-routes-differ"],

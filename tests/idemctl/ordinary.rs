@@ -152,7 +152,9 @@ async fn compare(options: &str) {
         ("/closed", None, 2, 503),
         ("/moved", None, 2, 301),
     ] {
-        let [plain, keyed] = shop.send_both_ways(target, noise(size)).await;
+        let [plain, mut keyed] = shop.send_both_ways(target, noise(size)).await;
+        // Only the filter knows that a retry is safe.
+        assert_eq!(keyed.headers.remove("retry-after").is_some(), status == 503);
         assert_eq!(keyed.status, status, "{target}: {keyed:?}");
         assert_eq!(as_received(keyed), as_received(plain), "{target}");
         if let Some(path) = path {

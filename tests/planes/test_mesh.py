@@ -11,6 +11,7 @@ from mesh import Pod, apply, get, kubectl
 from world import Door, add, eventually, fresh, resources, runs, token
 
 PEER = {"property": ["connection", "uri_san_peer_certificate"]}
+SETTINGS = "/config_dump?resource=ecds_filters"
 OURS = "envoyfilter,wasmplugin"
 POLICIES = f"""
 apiVersion: networking.istio.io/v1
@@ -221,7 +222,7 @@ class Mesh(world.Case):
         apply(add(self.sidecar_resources(), {"caller": [PEER, {"header": "x-user"}]}))
         eventually(
             "the caller",
-            lambda: "x-user" in self.orders.admin("/config_dump?resource=ecds_filters"),
+            lambda: "x-user" in self.orders.admin(SETTINGS),
         )
         eventually(
             "a replay",
@@ -244,6 +245,14 @@ class Mesh(world.Case):
         self.assert_keeps_apart(ann, again, as_ann)
         for forger in [(token("bob"), "x-user: ann"), ("x-user: ann",)]:
             self.assert_keeps_apart(ann, again, self.public.giving(*forger))
+
+        # With no `caller`, another workload is refused, and not given this one's response.
+        apply(add(self.sidecar_resources(), {"max_wait": "8765ms"}))
+        eventually("the default", lambda: "8765ms" in self.orders.admin(SETTINGS))
+        eventually("a replay", lambda: self.inside.replays() and self.public.replays())
+        name = fresh()
+        first, other = (door.send(name) for door in [self.inside, self.public])
+        self.assertEqual((first.status, other.status, runs(name)), (201, 422, 1))
 
     def test_8_a_gateway_in_front_of_a_sidecar(self):
         apply(add(self.ingress_resources()))

@@ -126,13 +126,12 @@ impl Istio {
         });
         let text = self.config.bootstrap.to_string();
         self.config.bootstrap = text.replace("inbound|8080||", "service").parse().unwrap();
-        // The suites' Redis has no users, and their callers have no certificates.
+        // The suites' Redis has no users.
         let mut store = self.config.setting("store");
         if let Some(redis) = store["redis"].as_object_mut() {
             redis.retain(|name, _| name != "username" && name != "password_env");
         }
-        self.config
-            .settings(json!({"store": store, "caller": null}))
+        self.config.settings(json!({"store": store}))
     }
 
     fn without_plugins(gateway: bool) -> Istio {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use idempotency_core::config::{Config, ConfigError, Mode, Module, Policy, Role, Store};
+use idempotency_core::model::KeyScope;
 use idempotency_core::model::caller::{CallerSource, JWT_PAYLOAD};
 use serde_norway::Value;
 
@@ -82,7 +83,7 @@ impl Settings {
         let claims = verifies.then_some(JWT_PAYLOAD[2]);
         let mut namespaces = BTreeSet::new();
         for policy in self.active() {
-            namespaces.extend(claims.filter(|_| policy.caller.is_none()));
+            namespaces.extend(claims.filter(|_| reads_token(policy)));
             for source in policy
                 .caller
                 .iter()
@@ -144,6 +145,15 @@ impl Settings {
         }
         possible
     }
+}
+
+/// Whether the filter reads a verified JWT that `caller` does not list: as the credentials of a caller
+/// that is not named, or to tell who holds a random key.
+fn reads_token(policy: &Policy) -> bool {
+    // The global scope reserves no key, but its callers too may be unnamed.
+    let mut by_caller = policy.clone();
+    by_caller.key_scope = KeyScope::Caller;
+    by_caller.reserves_random_keys()
 }
 
 fn forward_cluster(policy: &Policy) -> Option<&str> {

@@ -11,7 +11,7 @@ use super::manager::{self, Need, expose_claims, preserve_key};
 use super::namespaces::Namespaces;
 use super::parts::{self, Hop, ORIGIN, Parts, REDIS, STORE};
 use super::settings::{self, Object};
-use super::{Args, idle, logs, native, origin, store, trace, tunnel};
+use super::{Args, idle, logs, lookups, native, origin, retries, store, trace, tunnel};
 use crate::envoy::message::{Message, same};
 use crate::envoy::plugin::Plugin;
 use crate::envoy::xds::{self, Discovered};
@@ -31,11 +31,15 @@ pub struct Addition<'a> {
     /// The origins that it has added.
     pub origins: Vec<String>,
     pub notes: Vec<String>,
-    parts: Parts<'a>,
+    pub(super) parts: Parts<'a>,
     /// Where the filter that is being updated gets the module, unless the options move it.
     present_code: Option<Value>,
     settings: Object,
     namespaces: Namespaces,
+    /// Those of the filters that it has updated.
+    pub(super) updated_origins: BTreeSet<String>,
+    /// Some keyed requests may lose retries that are safe.
+    loses_retries: bool,
     /// Why listeners were left as they are.
     reasons: BTreeSet<&'static str>,
 }
@@ -77,6 +81,8 @@ impl<'a> Addition<'a> {
             discovered,
             origins: Vec::new(),
             notes: Vec::new(),
+            updated_origins: BTreeSet::new(),
+            loses_retries: false,
             reasons: BTreeSet::new(),
         })
     }
@@ -114,6 +120,9 @@ impl<'a> Addition<'a> {
                 }
             }
         }
+        self.complete_origins()?;
+        self.notes
+            .extend(self.loses_retries.then(|| retries::NOT_RETRIED.into()));
         let whole = self.whole();
         if !Plugin::find_all(&whole).is_empty() {
             return Ok(());
@@ -133,7 +142,7 @@ impl<'a> Addition<'a> {
         )))
     }
 
-    fn listeners(&mut self, discovered: bool) -> &mut Vec<Value> {
+    pub(super) fn listeners(&mut self, discovered: bool) -> &mut Vec<Value> {
         match discovered {
             true => &mut self.discovered.listeners,
             false => self.result.list_mut(LISTENERS),
@@ -161,7 +170,9 @@ impl<'a> Addition<'a> {
                 let protects_calls = self.protects_calls();
                 match manager::need(&routed, self.args.kind(), protects_calls)? {
                     Need::None(why) => reason = why,
-                    Need::Update if self.args.update => notes.extend(self.update(manager)?),
+                    Need::Update if self.args.update => {
+                        notes.extend(self.update(manager, &routed)?)
+                    }
                     Need::Update => {
                         self.complete(&routed)?;
                         reason = "it has the filter already; --update changes its settings";
@@ -226,6 +237,9 @@ impl<'a> Addition<'a> {
         notes.extend(logs::show_outcome(manager));
         let later = &manager.list("http_filters")[place..];
         notes.extend(settings::distrust_transcoded(&mut settings, later));
+        notes.extend(lookups::name_services(&mut settings, |cluster| {
+            lookups::weighted_with(routed.at("route_config"), cluster)
+        }));
         let (added, buffer_limit) = if args.native {
             if args.inline {
                 settings.insert("guard".into(), false.into());
@@ -245,12 +259,24 @@ impl<'a> Addition<'a> {
         };
         let parsed = settings::parse(args, &settings)?;
         notes.extend(preserve_key(manager, &parsed));
+        notes.extend(self.keep_safe_retries(manager, routed, &parsed));
         let filters = manager.list_mut("http_filters");
         filters.splice(place..place, added);
         if args.native {
             self.native.copy_metadata(filters, &parsed);
         }
         Ok(buffer_limit)
+    }
+
+    pub(super) fn keep_safe_retries(
+        &mut self,
+        manager: &mut Value,
+        routed: &Value,
+        settings: &Settings,
+    ) -> Option<String> {
+        let written = retries::write_twins(&self.whole(), manager, routed, settings);
+        self.loses_retries |= written.has_gap;
+        written.note
     }
 
     /// The filter and those that serve it, and the buffer limit that their listener needs.
@@ -329,9 +355,6 @@ impl<'a> Addition<'a> {
         let origin = parts::network_filters(&mut hop.listener)[0].at_mut("typed_config");
         origin::imitate(origin, public, place);
         origin::refuse_loops(origin, public, &name);
-        if origin::needs_one_attempt(&whole, public) {
-            origin::send_once(origin)?;
-        }
         notes.extend(logs::copy_to_origin(origin, public));
         notes.push("a keyed request's response is sent whole, and without trailers".into());
         origin::make_room(&mut hop, &whole, public);

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use idempotency_core::model::PROXY_CLUSTER_HEADER;
 use serde_json::json;
 use serde_norway::Value;
 
 use super::parts::{self, Hop};
 use crate::envoy::message::Message;
-use crate::envoy::routes::{self, SAFE_RETRIES};
-use crate::envoy::{self, HTTP_OPTIONS, limits, yaml};
+use crate::envoy::routes;
+use crate::envoy::{self, HTTP_OPTIONS, limits, mutations};
 
 /// So long that each route's own timeout, which the origin applies, always comes first.
 pub const FORWARD_TIMEOUT: &str = "24h";
+const SEND_ONCE: &str = "idempotency_send_once";
+const MARKER: &str = "idempotency_redirect_mark";
+const MARKS: &str = "typed_config.mutations.response_mutations";
 
 /// Settings that still matter on the second pass. The public listener has applied the others.
 const SHARED_SETTINGS: [&str; 4] = [
@@ -42,7 +45,11 @@ pub fn imitate(origin: &mut Value, public: &Value, place: usize) {
     origin.set("server_header_transformation", "PASS_THROUGH");
     let filters = origin.list_mut("http_filters");
     filters.pop();
+    let send_once = filters
+        .pop()
+        .expect("the shipped origin has it before its router");
     filters.extend_from_slice(&public.list("http_filters")[place..]);
+    filters.insert(filters.len() - 1, send_once);
     keep_reply_format(origin, public);
     if public.has("rds") {
         origin.unset("route_config");
@@ -54,18 +61,45 @@ pub fn imitate(origin: &mut Value, public: &Value, place: usize) {
     }
 }
 
-/// Retries are kept only if there are some and all are safe. Otherwise a policy that is added later
-/// can do no harm either.
-pub fn needs_one_attempt(whole: &Value, public: &Value) -> bool {
-    let conditions = routes::retry_policies(whole, public);
-    conditions.is_empty() || !conditions.iter().all(|it| SAFE_RETRIES.contains(it))
+/// Gives an origin that is there the marks and the one attempt of the `shipped` one.
+pub fn complete(origin: &mut Value, shipped: &Value) {
+    let is_named = |filter: &Value, name: &str| filter.text("name") == name;
+    let shipped = |name| {
+        let mut filters = shipped.list("http_filters").iter();
+        let filter = filters.find(|filter| is_named(filter, name));
+        filter.expect("the shipped origin has it").clone()
+    };
+    let (sends_once, marker) = (routes::sends_once(origin), shipped(MARKER));
+    let filters = origin.list_mut("http_filters");
+    if !sends_once && !filters.iter().any(|filter| is_named(filter, SEND_ONCE)) {
+        filters.insert(filters.len().saturating_sub(1), shipped(SEND_ONCE));
+    }
+    let Some(present) = filters.iter_mut().find(|filter| is_named(filter, MARKER)) else {
+        return filters.insert(0, marker);
+    };
+    for mark in marker.list(MARKS) {
+        if !writes(present, mark.text("append.header.key")) {
+            present.list_mut(MARKS).push(mark.clone());
+        }
+    }
 }
 
-pub fn send_once(origin: &mut Value) -> Result<()> {
-    let shipped = yaml::parse(include_str!("../../../../envoy/filters/send-once.yaml"))?;
-    let filters = origin.list_mut("http_filters");
-    filters.insert(filters.len() - 1, shipped[0][0].clone());
-    Ok(())
+/// Whether this part of a config has a filter that marks replies with their cluster.
+pub fn marks_cluster(part: &Value) -> bool {
+    let mut parts = part.descendants().into_iter();
+    parts.any(|filter| writes(filter, PROXY_CLUSTER_HEADER))
+}
+
+pub fn remove_cluster_mark(origin: &mut Value) {
+    let filters = origin.list_mut("http_filters").iter_mut();
+    for marker in filters.filter(|filter| filter.text("name") == MARKER) {
+        (marker.list_mut(MARKS)).retain(|mark| !mutations::touches(mark, PROXY_CLUSTER_HEADER));
+    }
+}
+
+fn writes(filter: &Value, header: &str) -> bool {
+    let mut marks = filter.list(MARKS).iter();
+    marks.any(|mark| mutations::adds(mark.at("append"), header))
 }
 
 /// A client that names the origin in a `cluster_header` would go round it without end.

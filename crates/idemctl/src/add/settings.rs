@@ -1,7 +1,7 @@
 //! The filter's settings, from the options and from a filter that is already there.
 
 use anyhow::{Context, Result, ensure};
-use idempotency_core::config::Role;
+use idempotency_core::config::{Mode, Role};
 use serde_json::{Value as Json, json};
 use serde_norway::Value;
 
@@ -16,9 +16,8 @@ pub type Object = serde_json::Map<String, Json>;
 pub const DEFAULT_NAMESPACE: &str = "idempotency";
 
 /// What `add` derives, and so keeps through an update that does not give them.
-const WIRING: [&str; 8] = [
+const WIRING: [&str; 7] = [
     "send_ids",
-    "send_once",
     "store",
     "forward",
     "guard",
@@ -26,6 +25,8 @@ const WIRING: [&str; 8] = [
     "namespace",
     "protection",
 ];
+/// Released configs may have it, and the module now refuses it.
+const RECORD_FORMAT: &str = "record_format";
 /// A record's id depends on these, and on the namespace.
 const IDENTITY: [&str; 5] = ["caller", "key_scope", "key", "key_from_body", "header"];
 
@@ -71,6 +72,7 @@ pub fn starting(args: &Args, given: Option<&Object>, whole: &Value) -> Result<Ob
     if given.is_none() {
         // That depends on the listener's services.
         settings.remove("namespace");
+        settings.remove(RECORD_FORMAT);
     }
     if args.store.is_given() {
         // The new listener will share the tunnel, or the memory store and its size.
@@ -87,7 +89,7 @@ pub fn starting(args: &Args, given: Option<&Object>, whole: &Value) -> Result<Ob
         parse(args, &settings)?;
     }
     if given.is_some() || present.is_none() {
-        send_ids(&mut settings);
+        settings.entry("send_ids").or_insert(true.into());
     }
     Ok(settings)
 }
@@ -95,6 +97,9 @@ pub fn starting(args: &Args, given: Option<&Object>, whole: &Value) -> Result<Ob
 /// `given` takes the place of the whole policy.
 pub fn updated(args: &Args, given: Option<&Object>, old: &Object) -> Result<Object> {
     let mut settings = given.unwrap_or(old).clone();
+    if given.is_none() {
+        settings.remove(RECORD_FORMAT);
+    }
     let kept = old.iter().filter(|it| WIRING.contains(&it.0.as_str()));
     for (name, value) in kept {
         settings.entry(name).or_insert(value.clone());
@@ -180,18 +185,31 @@ pub fn hazards(old: &Object, new: &Object) -> Vec<String> {
     notes
 }
 
+/// What a filter with these settings does for the requests at `place`.
+pub fn coverage(settings: &Settings, place: &str) -> String {
+    let enforced = || {
+        settings
+            .active()
+            .filter(|policy| policy.mode == Mode::Enforce)
+    };
+    if enforced().next().is_none() {
+        return format!("protects nothing on {place}, until `mode` is \"enforce\"");
+    }
+    let requests = match enforced().count() == settings.config.policies().count() {
+        true => "keyed requests",
+        false => "keyed requests whose `mode` is \"enforce\"",
+    };
+    let calls = match enforced().filter(|policy| policy.grpc).count() {
+        0 => ", but not gRPC calls,",
+        count if count < enforced().count() => ", but not all gRPC calls,",
+        _ => "",
+    };
+    format!("protects {requests}{calls} on {place}")
+}
+
 pub fn parse(args: &Args, settings: &Object) -> Result<Settings> {
     let parsed = Settings::parse_for(args.kind(), &text(settings))?;
     parsed.context("--config must be for the filter role")
-}
-
-/// Unless the user has chosen otherwise, or keeps to a format that has no place for them.
-fn send_ids(settings: &mut Object) {
-    let mut wanted = settings.clone();
-    wanted.entry("send_ids").or_insert(true.into());
-    if Settings::parse(&text(&wanted)).is_ok() {
-        *settings = wanted;
-    }
 }
 
 /// JSON with one setting to a line, and one route.

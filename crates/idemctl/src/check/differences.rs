@@ -49,14 +49,6 @@ pub fn rerouting(site: &Site, found: &mut Findings) {
 
 pub fn check(site: &Site, origin: &Value, found: &mut Findings) {
     let public = site.manager.config;
-    if routes::sends_once(origin) && !routes::retry_policies(site.bootstrap, public).is_empty() {
-        let problem = "keyed requests are not retried or hedged, whatever their route's policy";
-        found.warn(
-            CODE,
-            problem,
-            "accept that: a second attempt could be a second run",
-        );
-    }
     if public.has("tracing") && !site.before.iter().any(|it| it.text("name") == TRACE) {
         found.warn(
             CODE,

@@ -1,14 +1,13 @@
 //! Envoy Gateway's resources: the filter in an `EnvoyExtensionPolicy`, or in a patch.
 
 use idempotency_core::config::{Module, Role};
-use idempotency_core::model::Sources;
 use idempotency_core::model::caller::CallerSource;
 use serde_norway::Value;
 
-use super::{Findings, marks};
+use super::{Findings, identity, marks, retries};
 use crate::envoy::message::Message;
 use crate::envoy::plugin::Plugin;
-use crate::envoy::{self, CLUSTERS, LISTENERS, render, routes};
+use crate::envoy::{self, CLUSTERS, LISTENERS, render};
 use crate::resources::{Resource, Resources};
 use crate::settings::Settings;
 
@@ -161,39 +160,20 @@ fn identity(
         .iter()
         .flat_map(|it| it.list("spec.jwt.providers"))
         .collect();
-    let reads_payload = |sources: &Sources<CallerSource>| {
-        sources
-            .iter()
-            .any(|it| matches!(it, CallerSource::JwtClaim(_)))
-    };
-    for provider in providers
-        .iter()
-        .filter(|it| it.text("name") != "payload" && !names_claims)
-    {
-        let problem = format!(
-            "the claims of provider {} are under its own name, where the filter does not look",
-            provider.text("name")
-        );
-        let fix = format!("name them in `caller` as properties, {USE_ADD}");
-        for policy in settings.active() {
-            match &policy.caller {
-                Some(sources) if reads_payload(sources) => found.error(
-                    "jwt-strips-identity",
-                    format!("{problem}, so every user is one caller"),
-                    &fix,
-                ),
-                None => found.error(
-                    "jwt-strips-identity",
-                    format!("{problem}, so a new token is a new caller"),
-                    &fix,
-                ),
-                Some(_) => {}
-            }
+    let mut sources = (settings.active()).flat_map(|policy| policy.caller.iter().flatten());
+    let reads_payload = sources.any(|source| matches!(source, CallerSource::JwtClaim(_)));
+    for name in providers.iter().map(|provider| provider.text("name")) {
+        if reads_payload && name != "payload" && !names_claims {
+            found.error(
+                "jwt-strips-identity",
+                format!("the claims of provider {name} are under its own name, where `caller` does not look"),
+                format!("name them in `caller` as properties, {USE_ADD}"),
+            );
         }
     }
-    if providers.is_empty() {
-        super::chain::unset_caller(settings, found);
-    }
+    let every: Vec<_> = all.all("SecurityPolicy").collect();
+    let verifies_here = |policy: &Value| policy.has("spec.jwt") && policies.contains(&policy);
+    identity::check_resources(settings, ("SecurityPolicy", &every), verifies_here, found);
 }
 
 fn wiring(all: &Resources, added: &Value, settings: &Settings, found: &mut Findings) {
@@ -213,10 +193,10 @@ fn wiring(all: &Resources, added: &Value, settings: &Settings, found: &mut Findi
             false => found.error("missing-listener", problem, fix),
         }
     }
-    let retries = all
+    let has_retries = all
         .all("BackendTrafficPolicy")
         .any(|it| it.has("spec.retry"));
-    if retries
+    if has_retries
         && settings
             .active()
             .any(|it| it.forward.is_none() && !it.send_once)
@@ -224,23 +204,15 @@ fn wiring(all: &Resources, added: &Value, settings: &Settings, found: &mut Findi
         found.error(
             "unsafe-retry",
             "a retry policy can send a keyed request twice",
-            "set \"send_once\": true",
+            "remove \"send_once\": false",
         );
     }
-    for origin in settings
-        .forward_clusters()
-        .iter()
-        .flat_map(|it| envoy::managers_behind(added, it))
-    {
-        found.place = origin.place();
-        marks::check(origin.config, &[], found);
-        if !routes::sends_once(origin.config) {
-            let problem = "a route's retry policy can send a keyed request twice";
-            found.error(
-                "unsafe-retry",
-                problem,
-                "add envoy/filters/send-once.yaml to the origin",
-            );
+    for name in settings.forward_clusters() {
+        for origin in envoy::managers_behind(added, name) {
+            found.place = origin.place();
+            marks::check(origin.config, &[], found);
+            marks::cluster(origin.config, name, settings, found);
+            retries::of_unseen(origin.config, found);
         }
     }
 }

@@ -4,12 +4,15 @@ use idempotency_core::config::Role;
 use serde_norway::Value;
 
 use super::headers::{self, Approach};
-use super::{Findings, by_host, chain, envoy_gateway, marks};
+use super::{Findings, by_host, envoy_gateway, identity, marks, retries};
 use crate::envoy::message::Message;
 use crate::envoy::plugin::{EXTENSION_KINDS, Plugin};
-use crate::envoy::{self, CLUSTERS, LISTENERS, MANAGER, routes};
-use crate::resources::{Resources, selects};
+use crate::envoy::{self, CLUSTERS, JWT_AUTHN, LISTENERS, MANAGER, routes};
+use crate::resources::{Resource, Resources, selects};
 use crate::settings::Settings;
+
+/// Its policies apply in every namespace.
+const ROOT_NAMESPACE: &str = "istio-system";
 
 struct Manifests<'a> {
     resources: Vec<&'a Value>,
@@ -29,6 +32,7 @@ pub fn check(all: &Resources, found: &mut Findings) {
                     manifests.placement(resource.at("spec"), found);
                 }
                 manifests.identity(resource.at("spec"), settings, found);
+                manifests.verifier(all, resource, settings, found);
                 shared_origin(resource.at("spec"), settings, found);
                 manifests.origins(settings, found);
             } else if is_extension && plugin.role() == Role::Bridge {
@@ -54,6 +58,14 @@ fn shared_origin(spec: &Value, settings: &Settings, found: &mut Findings) {
     }
 }
 
+/// Those of the pods that a resource selects. Null if it has no selector.
+fn labels(resource: &Value) -> &Value {
+    match resource.at("spec.selector.match_labels") {
+        Value::Null => resource.at("spec.workload_selector.labels"),
+        labels => labels,
+    }
+}
+
 fn phase(spec: &Value) -> &str {
     Some(spec.text("phase"))
         .filter(|phase| !phase.starts_with("UNSPECIFIED"))
@@ -63,18 +75,10 @@ fn phase(spec: &Value) -> &str {
 impl<'a> Manifests<'a> {
     /// Those that may apply to the same pods as this one.
     fn around(all: &Resources<'a>, resource: &Value) -> Self {
-        let labels = |it: &'_ Value| {
-            [
-                it.at("spec.selector.match_labels"),
-                it.at("spec.workload_selector.labels"),
-            ]
-            .into_iter()
-            .find(|it| !it.is_null())
-            .cloned()
-        };
-        let is_near = |it: &&Value| match labels(it).zip(labels(resource)) {
-            Some((one, other)) => selects(&one, &other) || selects(&other, &one),
-            None => true,
+        let own = labels(resource);
+        let is_near = |other: &&Value| {
+            let other = labels(other);
+            own.is_null() || other.is_null() || selects(own, other) || selects(other, own)
         };
         let mut manifests = Self {
             resources: all.0.iter().copied().filter(is_near).collect(),
@@ -129,11 +133,29 @@ impl<'a> Manifests<'a> {
             header_prefix: "",
         };
         headers::check(&approach, settings, found);
-        chain::only_peer(settings, found);
-        let mut kinds = self.resources.iter().map(|it| it.text("kind"));
-        if !kinds.any(|kind| kind == "RequestAuthentication") {
-            chain::unset_caller(settings, found);
+    }
+
+    fn verifier(&self, all: &Resources, ours: &Value, settings: &Settings, found: &mut Findings) {
+        const KIND: &str = "RequestAuthentication";
+        let is_patched_in = |resource: &&Value| !resource.find_all(JWT_AUTHN).is_empty();
+        if self.resources.iter().any(is_patched_in) {
+            return;
         }
+        // A pod may have the labels of both selectors, unless they disagree on one.
+        let own = labels(ours);
+        let disagrees =
+            |(name, value): (&Value, &Value)| own.get(name).is_some_and(|other| other != value);
+        let verifies_here = |policy: &Value| {
+            policy.has("spec.jwt_rules")
+                && [ours.namespace(), ROOT_NAMESPACE].contains(&policy.namespace())
+                && !labels(policy)
+                    .as_mapping()
+                    .into_iter()
+                    .flatten()
+                    .any(disagrees)
+        };
+        let policies: Vec<_> = all.all(KIND).collect();
+        identity::check_resources(settings, (KIND, &policies), verifies_here, found);
     }
 
     /// What Istio may set on the plugin's connection manager, and this file's changes to that.
@@ -179,9 +201,14 @@ impl<'a> Manifests<'a> {
                 found.error("missing-cluster", problem, "add it, or correct the name");
             }
         }
-        for origin in clusters.iter().filter_map(|cluster| behind(cluster)) {
+        for name in &clusters {
+            let Some(origin) = behind(name) else {
+                continue;
+            };
             found.place = origin.place();
             marks::check(origin.config, &[], found);
+            marks::cluster(origin.config, name, settings, found);
+            retries::of_unseen(origin.config, found);
         }
     }
 }

@@ -1,11 +1,14 @@
 //! The headers by which an origin tells the filter what became of a request. They are the proof
 //! that nothing was sent, so a gap in them frees the key of an operation that ran.
 
+use idempotency_core::config::Policy;
 use serde_norway::Value;
 
 use super::Findings;
 use crate::envoy::message::Message;
+use crate::envoy::routes::Route;
 use crate::envoy::{mutations, routes};
+use crate::settings::Settings;
 
 const PREFIX: &str = "idempotency-proxy-";
 const REPLY_MARKS: [Mark; 2] = [
@@ -19,6 +22,9 @@ const REDIRECT_MARK: Mark = (
     "idempotency-proxy-redirects",
     "%FILTER_STATE(num_internal_redirects:PLAIN)%",
 );
+const CLUSTER_MARK: Mark = ("idempotency-proxy-cluster", "%UPSTREAM_CLUSTER_RAW%");
+/// Those that a filter writes.
+const FILTER_MARKS: [Mark; 2] = [REDIRECT_MARK, CLUSTER_MARK];
 
 /// A header and its value.
 type Mark = (&'static str, &'static str);
@@ -86,7 +92,7 @@ fn redirects(origin: &Value, found: &mut Findings) {
             "remove its RedirectPolicy from the origin",
         );
     }
-    if marks_redirects(origin) {
+    if has_mark(origin, REDIRECT_MARK) {
         return;
     }
     let fix = "copy the filter idempotency_redirect_mark from the origin in envoy/redis.yaml, and \
@@ -97,11 +103,48 @@ fn redirects(origin: &Value, found: &mut Findings) {
         found.error(CODE, problem, fix);
     } else if let Some(source) = routes::discovery(origin) {
         let problem = format!("a route from {source} could follow redirects unmarked, {EFFECT}");
-        found.warn(CODE, problem, fix);
+        found.error(CODE, problem, fix);
     }
 }
 
-fn marks_redirects(origin: &Value) -> bool {
+/// The origin behind the cluster `name` picks among a route's clusters anew. Unless it says which,
+/// the record has the public listener's pick, whose lookup never saw the run.
+pub fn cluster(origin: &Value, name: &str, settings: &Settings, found: &mut Findings) {
+    const EFFECT: &str = "so the wrong service could be believed that a request did not run";
+    let asks = |policy: &Policy| {
+        policy.lookup.is_some() && (policy.forward.as_ref()).is_some_and(|to| *to.cluster == *name)
+    };
+    if has_mark(origin, CLUSTER_MARK) || !settings.active().any(asks) {
+        return;
+    }
+    let fix = "run `idemctl add --update`, or copy the filter idempotency_redirect_mark from the \
+               origin in envoy/redis.yaml; let no route switch it off";
+    let is_exposed = |route: &&Route| {
+        let plugins = [
+            "cluster_specifier_plugin",
+            "inline_cluster_specifier_plugin",
+        ];
+        let action = route.config.at("route");
+        (action.list("weighted_clusters.clusters").len() > 1
+            || plugins.iter().any(|field| action.has(field)))
+            && settings.for_route(route).into_iter().any(asks)
+    };
+    if let Some(route) = routes::keyed(origin.at("route_config"))
+        .iter()
+        .find(is_exposed)
+    {
+        let problem = format!(
+            "{} has several clusters and no mark says which, {EFFECT}",
+            route.label()
+        );
+        found.error("origin-lacks-cluster-mark", problem, fix);
+    } else if !origin.has("route_config") {
+        let problem = format!("a route may have several clusters and no mark says which, {EFFECT}");
+        found.warn("not-checked", problem, fix);
+    }
+}
+
+fn has_mark(origin: &Value, mark: Mark) -> bool {
     let parts = origin.at("route_config").descendants();
     origin.list("http_filters").iter().any(|filter| {
         let switches_off = |part: &&Value| {
@@ -110,7 +153,7 @@ fn marks_redirects(origin: &Value) -> bool {
         };
         let marks = |mutation: &Value| {
             let entry = mutation.at("append");
-            writes(entry, REDIRECT_MARK) && entry.text("append_action") == mutations::OVERWRITE
+            writes(entry, mark) && entry.text("append_action") == mutations::OVERWRITE
         };
         let mutations = filter.list("typed_config.mutations.response_mutations");
         mutations.iter().any(marks) && !filter.flag("disabled") && !parts.iter().any(switches_off)
@@ -123,9 +166,11 @@ fn meddling(origin: &Value, services: &[&Value], found: &mut Findings) {
     let of_replies = mappers.flat_map(|mapper| mapper.list("headers_to_add"));
     let filters = origin.list("http_filters").iter();
     let of_filters = filters.flat_map(|it| it.list("typed_config.mutations.response_mutations"));
+    let of_filters = (of_filters.map(|mutation| mutation.at("append")))
+        .filter(|entry| FILTER_MARKS.iter().any(|mark| writes(entry, *mark)));
     let proper: Vec<_> = of_replies
         .filter(|entry| REPLY_MARKS.iter().any(|mark| writes(entry, *mark)))
-        .chain((of_filters.map(|it| it.at("append"))).filter(|it| writes(it, REDIRECT_MARK)))
+        .chain(of_filters)
         .map(|entry| entry.at("header.key"))
         .collect();
     let names_mark = |part: &Value| {
@@ -135,7 +180,7 @@ fn meddling(origin: &Value, services: &[&Value], found: &mut Findings) {
         uses && !proper.iter().any(|key| std::ptr::eq(*key, part))
     };
     let removes_mark = |mutation: &Value| {
-        let mut marks = REPLY_MARKS.iter().chain([&REDIRECT_MARK]);
+        let mut marks = REPLY_MARKS.iter().chain(&FILTER_MARKS);
         marks.any(|(header, _)| mutations::removes(mutation, header))
     };
     let owners = [origin].into_iter().chain(services.iter().copied());

@@ -8,11 +8,13 @@ mod exposure;
 mod finding;
 mod headers;
 mod hop;
+mod identity;
 mod istio;
 mod marks;
 mod namespace;
 mod native;
 mod origin;
+mod retries;
 mod routing;
 mod running;
 mod service;
@@ -157,7 +159,6 @@ fn check_alone(settings: &Settings, found: &mut Findings) {
         header_prefix: "",
     };
     headers::check(&harmless, settings, found);
-    chain::unset_caller(settings, found);
     if settings.forward_clusters().len() > 1 {
         for cluster in settings.picked_by_host() {
             found.warn(by_host::CODE, by_host::problem(cluster), by_host::FIX);
@@ -182,6 +183,7 @@ fn check_filters(bootstrap: &Value, manager: &Manager, filters: &[Value], found:
                 settings,
             };
             chain::check(&site, found);
+            identity::check(&site, found);
             let approach = Approach {
                 manager: manager.config,
                 filters: before,
@@ -211,7 +213,6 @@ fn judge(parsed: Result<Option<Settings>, ConfigError>, found: &mut Findings) ->
     for fault in &settings.config.ineffective {
         found.error("ineffective-setting", fault, "remove it, or what hides it");
     }
-    service::label(&settings, found);
     Some(settings)
 }
 

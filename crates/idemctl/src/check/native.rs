@@ -102,8 +102,8 @@ fn metadata(site: &Site, found: &mut Findings) {
         if !copies.iter().any(|copy| copy.text("object_key") == name) {
             found.error(
                 "metadata-not-copied",
-                format!("the native module cannot read the metadata of {namespace}, so it refuses callers who are in it"),
-                format!("copy it to {name} directly before the filter, as envoy/filters/copy-claims.yaml does"),
+                format!("the native module cannot read the metadata of {namespace}, so it refuses callers who are in it, or retries that it could tell apart"),
+                format!("copy it to {name} directly before the filter, as `idemctl add --update` does and envoy/filters/copy-claims.yaml shows"),
             );
         }
     }

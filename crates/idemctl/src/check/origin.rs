@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_norway::Value;
 
-use super::{Findings, Site, by_host, differences, hop, marks, routing};
+use super::{Findings, Site, by_host, differences, hop, marks, retries};
 use crate::envoy::message::{Message, same, seconds};
 use crate::envoy::plugin::Plugin;
 use crate::envoy::routes::{self, Route};
@@ -75,6 +75,9 @@ pub fn check(site: &Site, found: &mut Findings) {
             let names = routes::services(origin.config.at("route_config")).into_iter();
             let services = names.filter_map(|it| envoy::named(site.bootstrap, CLUSTERS, it));
             marks::check(origin.config, &services.collect::<Vec<_>>(), found);
+            retries::of_unseen(origin.config, found);
+            retries::twins(site, origin.config.at("route_config"), found);
+            marks::cluster(origin.config, name, site.settings, found);
             same_routes(site.manager, origin, found);
             each_route(site, name, origin, found);
         }
@@ -118,10 +121,7 @@ fn same_routes(public: &Manager, origin: &Manager, found: &mut Findings) {
 }
 
 fn each_route(site: &Site, cluster: &str, origin: &Manager, found: &mut Findings) {
-    let (table, sends_once) = (
-        origin.config.at("route_config"),
-        routes::sends_once(origin.config),
-    );
+    let table = origin.config.at("route_config");
     let public = routes::keyed(site.manager.config.at("route_config"));
     for (index, route) in routes::keyed(table).iter().enumerate() {
         let policies = site.settings.for_route(route);
@@ -138,9 +138,7 @@ fn each_route(site: &Site, cluster: &str, origin: &Manager, found: &mut Findings
             Duration::from_millis(limit),
             found,
         );
-        if !sends_once {
-            routing::retries(site, route, found);
-        }
+        retries::of_detached(site, origin.config, route, found);
         for need in needs_of_route(site, origin, route) {
             needs_client(&format!("{need} in {}", route.label()), found);
         }

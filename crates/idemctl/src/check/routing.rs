@@ -3,10 +3,10 @@
 use idempotency_core::config::{Module, Policy};
 use serde_norway::Value;
 
-use super::{Findings, Site, chain};
+use super::{Findings, Site, chain, retries};
 use crate::envoy::message::Message;
 use crate::envoy::plugin::Plugin;
-use crate::envoy::routes::{self, Route, SAFE_RETRIES};
+use crate::envoy::routes::{self, Route};
 use crate::envoy::{self, BUFFER_LIMIT, CLUSTERS, DEFAULT_BUFFER_LIMIT, LISTENERS, order};
 
 pub fn check(site: &Site, found: &mut Findings) {
@@ -20,12 +20,14 @@ pub fn check(site: &Site, found: &mut Findings) {
         found.warn(
             "not-checked",
             "the routes are not in this file",
-            "make sure that they have no unsafe retries, and that the origin gets the same ones",
+            "check the running Envoy, with --admin",
         );
         for policy in site.settings.active() {
             buffer(site, policy, listener_limit, &listener_fix, found);
         }
     }
+    retries::twins(site, site.manager.config.at("route_config"), found);
+    retries::missing_twins(site, found);
     let converts = site.after.iter().any(|it| order::converter(it).is_some());
     for route in &routes::with_calls(site.manager.config.at("route_config")) {
         for policy in site.settings.for_route(route) {
@@ -42,9 +44,7 @@ pub fn check(site: &Site, found: &mut Findings) {
             }
             // A request that gets its route only once it is converted goes inline.
             if policy.forward.is_none() || is_call {
-                if !policy.send_once || routes::names_max_retries(site.manager.config) {
-                    retries(site, route, found);
-                }
+                retries::of_inline(site, route, policy.send_once, found);
                 internal_redirects(route, found);
             }
             second_meeting(site, route, found);
@@ -62,26 +62,6 @@ fn buffer(site: &Site, policy: &Policy, limit: u64, fix: &str, found: &mut Findi
             "buffer-too-small",
             format!("Envoy buffers {limit} bytes of a request, but max_request_size is {size}"),
             format!("{fix}, or lower max_request_size"),
-        );
-    }
-}
-
-pub fn retries(site: &Site, route: &Route, found: &mut Findings) {
-    let mut causes = route.retries(site.bootstrap);
-    causes.retain(|condition| !SAFE_RETRIES.contains(condition));
-    if !causes.is_empty() {
-        found.error(
-            "unsafe-retry",
-            format!(
-                "{} can send a keyed request twice: {}",
-                route.label(),
-                causes.join(", ")
-            ),
-            format!(
-                "do not hedge, and keep retry_on to {}; or give keyed requests one attempt, with \
-                 envoy/filters/send-once.yaml on an origin, or else \"send_once\": true",
-                SAFE_RETRIES.join(", ")
-            ),
         );
     }
 }

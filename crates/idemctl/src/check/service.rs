@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use idempotency_core::model::caller::CallerSource;
 use idempotency_core::model::{RECORD_HEADER, RUN_HEADER};
 use serde_norway::Value;
 
@@ -10,7 +9,6 @@ use super::{Findings, Site};
 use crate::envoy::message::Message;
 use crate::envoy::routes::{self, Route};
 use crate::envoy::{self, IDLE_TIMEOUT};
-use crate::settings::Settings;
 
 /// gunicorn's, which is the shortest among common servers.
 const SHORTEST_KEEP_ALIVE: Duration = Duration::from_secs(2);
@@ -22,35 +20,8 @@ pub fn check(site: &Site, found: &mut Findings) {
     for lookup in site.settings.config.lookups() {
         site.cluster("lookup.cluster", &lookup.cluster, found);
     }
-    shared_lookup(site, found);
     for route in &routes::keyed(site.manager.config.at("route_config")) {
         skipped_filter(site, route, found);
-    }
-}
-
-fn shared_lookup(site: &Site, found: &mut Findings) {
-    let config = &site.settings.config;
-    let Some(lookup) = &config.policy.lookup else {
-        return;
-    };
-    let mut services = routes::services(site.manager.config.at("route_config"));
-    services.sort_unstable();
-    services.dedup();
-    if services.len() > 1
-        && config
-            .policies()
-            .all(|it| it.lookup == config.policy.lookup)
-    {
-        found.warn(
-            "lookup-of-another-service",
-            format!(
-                "cluster {} is asked about runs on all of {}; if it says not-run of another's, \
-                 that one runs twice",
-                lookup.cluster,
-                services.join(", ")
-            ),
-            "unless they share their run ids, set `lookup` for each service under `routes`",
-        );
     }
 }
 
@@ -100,30 +71,5 @@ fn skipped_filter(site: &Site, route: &Route, found: &mut Findings) {
             ),
             "match only requests without it, as envoy/routes/skip-unkeyed.yaml does",
         );
-    }
-}
-
-pub fn label(settings: &Settings, found: &mut Findings) {
-    let callers = || {
-        settings
-            .active()
-            .filter_map(|it| it.caller.as_ref())
-            .flatten()
-    };
-    let labels = settings.active().flat_map(|policy| &policy.label).flatten();
-    for header in labels.filter_map(CallerSource::header) {
-        if callers()
-            .filter_map(CallerSource::header)
-            .any(|it| it == header)
-        {
-            found.warn(
-                "label-may-be-secret",
-                format!(
-                    "`label` stores the header {header}, which `caller` names too; if it is a \
-                     credential, operators can read it"
-                ),
-                "label by a customer id that is no secret, such as a JWT claim",
-            );
-        }
     }
 }

@@ -13,6 +13,7 @@ pub mod render;
 pub mod request_id;
 pub mod routes;
 mod syntax;
+pub mod twins;
 pub mod xds;
 pub mod yaml;
 

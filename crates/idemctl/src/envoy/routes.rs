@@ -6,13 +6,14 @@ use idempotency_core::config::NEVER_KEYED;
 use serde_norway::Value;
 
 use super::message::{Message, same};
+use super::twins::is_twin;
 use super::{CLUSTERS, mutations};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The conditions under which the first attempt cannot have reached the service.
 pub const SAFE_RETRIES: [&str; 3] = ["connect-failure", "refused-stream", "reset-before-request"];
-const HEDGE: &str = "hedge_on_per_try_timeout";
-const MAX_RETRIES: &str = "x-envoy-max-retries";
+pub const HEDGE: &str = "hedge_on_per_try_timeout";
+pub const MAX_RETRIES: &str = "x-envoy-max-retries";
 /// The two actions of a virtual host's `matcher`.
 const ROUTE: &str = ".v3.Route";
 const ROUTE_LIST: &str = ".v3.RouteList";
@@ -30,7 +31,7 @@ pub fn keyed(table: &Value) -> Vec<Route<'_>> {
     routes
 }
 
-/// Those, and the ones for gRPC calls alone.
+/// Those, and the ones for gRPC calls alone. A route stands for its twins.
 pub fn with_calls(table: &Value) -> Vec<Route<'_>> {
     let hosts = table.list("virtual_hosts").iter();
     let routes = hosts.flat_map(|host| {
@@ -41,8 +42,31 @@ pub fn with_calls(table: &Value) -> Vec<Route<'_>> {
         })
     });
     routes
-        .filter(|route| takes_keyed_requests(route.config))
+        .filter(|route| takes_keyed_requests(route.config) && !is_twin(route.config))
         .collect()
+}
+
+/// Each twin, and the route that it stands before.
+pub fn twins(table: &Value) -> Vec<(Route<'_>, Option<Route<'_>>)> {
+    let mut pairs = Vec::new();
+    for host in table.list("virtual_hosts") {
+        let route = |config| Route {
+            table,
+            host,
+            config,
+        };
+        for list in lists_in(host) {
+            for (index, twin) in list
+                .iter()
+                .enumerate()
+                .filter(|(_, config)| is_twin(config))
+            {
+                let original = list[index..].iter().find(|config| !is_twin(config));
+                pairs.push((route(twin), original.map(route)));
+            }
+        }
+    }
+    pairs
 }
 
 /// The clusters that keyed requests can reach.
@@ -51,11 +75,42 @@ pub fn services(table: &Value) -> Vec<&str> {
 }
 
 fn all_in(host: &Value) -> impl Iterator<Item = &Value> {
-    let matcher = host.at("matcher");
-    let lists = std::iter::once(host).chain(matcher.find_all(ROUTE_LIST));
-    lists
-        .flat_map(|list| list.list("routes"))
-        .chain(matcher.find_all(ROUTE))
+    let lone = host.at("matcher").find_all(ROUTE);
+    lists_in(host).flatten().chain(lone)
+}
+
+fn lists_in(host: &Value) -> impl Iterator<Item = &[Value]> {
+    let owners = std::iter::once(host).chain(host.at("matcher").find_all(ROUTE_LIST));
+    owners.map(|owner| owner.list("routes"))
+}
+
+/// Calls `change` on each list of routes, with the `domains` of its virtual host.
+pub fn change_lists(table: &mut Value, change: &mut impl FnMut(&Value, &mut Vec<Value>)) {
+    let mut change_in = |domains: &Value, owner: &mut Value| {
+        let mut list = owner.list("routes").to_vec();
+        change(domains, &mut list);
+        // A lone route that is written without its list stays so.
+        if list != owner.list("routes") {
+            owner.set("routes", list);
+        }
+    };
+    let hosts = match table
+        .has("virtual_hosts")
+        .then(|| table.at_mut("virtual_hosts"))
+    {
+        Some(Value::Sequence(hosts)) => &mut hosts[..],
+        Some(lone) => std::slice::from_mut(lone),
+        None => return,
+    };
+    for host in hosts {
+        let domains = host.at("domains").clone();
+        change_in(&domains, host);
+        host.visit_mut(&mut |part| {
+            if part.type_name().ends_with(ROUTE_LIST) {
+                change_in(&domains, part);
+            }
+        });
+    }
 }
 
 /// Calls `change` on each route of a virtual host or a `RouteList`.
@@ -110,14 +165,19 @@ impl<'a> Route<'a> {
             .map(|field| self.config.text(field))
             .find(|name| !name.is_empty());
         format!(
-            "route {} of virtual host {}",
+            "{}route {} of virtual host {}",
+            if is_twin(self.config) {
+                "the twin of "
+            } else {
+                ""
+            },
             name.unwrap_or("(unnamed)"),
             self.host.text("name")
         )
     }
 
     /// A route's own policy replaces its virtual host's.
-    fn policy(&self, field: &str) -> &'a Value {
+    pub fn policy(&self, field: &str) -> &'a Value {
         let own = self.config.at("route").at(field);
         if own.is_null() {
             self.host.at(field)
@@ -164,31 +224,47 @@ impl<'a> Route<'a> {
 
     /// The conditions under which the router sends a request again.
     pub fn retries(&self, whole: &'a Value) -> Vec<&'a str> {
-        let clusters = self
-            .clusters()
-            .into_iter()
-            .filter_map(|it| super::named(whole, CLUSTERS, it));
-        let of_clusters = clusters.map(|it| super::http_options(it).at("retry_policy"));
-        let policies = of_clusters.chain([self.policy("retry_policy")]);
-        // The router obeys these headers even when the route itself has just added them.
-        let asks = |entry: &&Value| {
-            ["x-envoy-retry-on", "x-envoy-retry-grpc-on"]
-                .iter()
-                .any(|it| mutations::adds(entry, it))
-        };
-        let asked = self
-            .added_headers("request_headers_to_add")
-            .into_iter()
-            .filter(asks);
-        let lists = policies
-            .map(|it| it.text("retry_on"))
-            .chain(asked.map(|it| it.text("header.value")));
-        let conditions = lists.flat_map(|list| list.split(',')).map(str::trim);
+        let own = conditions(self.policy("retry_policy").text("retry_on"));
         let hedges = self.policy("hedge_policy").flag(HEDGE).then_some(HEDGE);
-        conditions
-            .filter(|it| !it.is_empty())
-            .chain(hedges)
-            .collect()
+        let imposed = self.imposed_retries(whole);
+        own.chain(hedges).chain(imposed).collect()
+    }
+
+    /// Those that come from its clusters and its headers, whatever its own policies say.
+    pub fn imposed_retries(&self, whole: &'a Value) -> Vec<&'a str> {
+        let clusters = self.clusters().into_iter();
+        let clusters = clusters.filter_map(|name| super::named(whole, CLUSTERS, name));
+        let of_clusters =
+            clusters.map(|cluster| super::http_options(cluster).text("retry_policy.retry_on"));
+        // The router obeys these headers even when the route itself has just added them.
+        let asked = |entry: &'a Value| match &*entry.text("header.key").to_lowercase() {
+            "x-envoy-retry-on" | "x-envoy-retry-grpc-on" => entry.text("header.value"),
+            "x-envoy-hedge-on-per-try-timeout" => HEDGE,
+            _ => "",
+        };
+        let added = self.added_headers("request_headers_to_add").into_iter();
+        let lists = of_clusters.chain(added.map(asked));
+        lists.flat_map(conditions).collect()
+    }
+
+    /// A route's own edits of that header come after any filter's.
+    pub fn edits_max_retries(&self) -> bool {
+        let fields = [
+            "request_headers_to_add",
+            "request_headers_to_remove",
+            "typed_per_filter_config",
+        ];
+        let inherited = fields
+            .iter()
+            .flat_map(|field| [self.table.at(field), self.host.at(field)]);
+        let parts = inherited.chain([self.config]).flat_map(Value::descendants);
+        let mut texts = parts.filter_map(Value::as_str);
+        texts.any(|text| text.eq_ignore_ascii_case(MAX_RETRIES))
+    }
+
+    /// Whether it is in a list, and not a matcher's action by itself.
+    pub fn is_listed(&self) -> bool {
+        !self.config.type_name().ends_with(ROUTE)
     }
 
     pub fn buffer_limit(&self) -> Option<u64> {
@@ -210,13 +286,12 @@ impl<'a> Route<'a> {
     }
 }
 
-/// The conditions of all of a connection manager's routes.
-pub fn retry_policies<'a>(whole: &'a Value, manager: &'a Value) -> Vec<&'a str> {
-    let routes = with_calls(manager.at("route_config"));
-    routes.iter().flat_map(|it| it.retries(whole)).collect()
+fn conditions(list: &str) -> impl Iterator<Item = &str> {
+    let names = list.split(',').map(str::trim);
+    names.filter(|name| !name.is_empty())
 }
 
-/// Whether a connection manager allows one attempt, whatever its routes' policies.
+/// Whether one of a connection manager's filters allows one attempt, whatever the routes' policies.
 pub fn sends_once(manager: &Value) -> bool {
     let parts = manager.at("route_config").descendants();
     let forbids = |mutation: &Value| {
@@ -234,17 +309,7 @@ pub fn sends_once(manager: &Value) -> bool {
         !filter.flag("disabled") && !parts.iter().any(is_overridden)
     };
     let filters = manager.list("http_filters").iter().filter(applies);
-    filters.flat_map(mutations::of_requests).any(forbids) && !names_max_retries(manager)
-}
-
-/// A route's own edits of that header come after any filter's.
-pub fn names_max_retries(manager: &Value) -> bool {
-    let mut texts = manager
-        .at("route_config")
-        .descendants()
-        .into_iter()
-        .filter_map(Value::as_str);
-    texts.any(|it| it.eq_ignore_ascii_case(MAX_RETRIES))
+    filters.flat_map(mutations::of_requests).any(forbids)
 }
 
 /// Where a connection manager gets routes that are not in the file.
@@ -265,6 +330,9 @@ pub fn comparable(manager: &Value) -> Value {
     table.unset("name");
     table.unset("@type");
     table.unset("internal_only_headers");
+    change_lists(&mut table, &mut |_, list| {
+        list.retain(|route| !is_twin(route))
+    });
     change_policies(&mut table, |owner| {
         ["timeout", "retry_policy", "hedge_policy"]
             .iter()

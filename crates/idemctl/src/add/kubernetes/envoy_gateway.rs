@@ -4,11 +4,13 @@
 
 use anyhow::{Result, bail};
 use idempotency_core::config::Role;
+use idempotency_core::model::caller::names;
 use serde_json::json;
 use serde_norway::Value;
 
 use super::wiring::{self, Wiring};
-use super::{Plan, Source, envoy_proxy, resource, servers, template};
+use super::{Plan, Source, clusters, envoy_proxy, resource, servers, template};
+use crate::add::lookups;
 use crate::add::parts::{self, Parts};
 use crate::add::settings::{self, Object};
 use crate::envoy::message::Message;
@@ -69,7 +71,12 @@ pub fn protect(plan: &mut Plan, gateway: &Value, class: &Value) -> Result<()> {
         old.as_ref(),
     )?;
     settings.remove("forward");
-    name_caller(plan, gateway, &mut settings)?;
+    name_caller(plan, gateway, old.as_ref(), &mut settings)?;
+    plan.notes
+        .extend(lookups::name_services(&mut settings, |cluster| {
+            clusters::of_envoy_gateway(&plan.input, cluster)
+        }));
+    let parsed = settings::parse(plan.args, &settings)?;
     let variables = wiring::variables(plan.args, &settings)?;
     let path = match plan.source {
         Source::File(path) => path,
@@ -100,6 +107,7 @@ pub fn protect(plan: &mut Plan, gateway: &Value, class: &Value) -> Result<()> {
         clusters: added(CLUSTER_TYPE),
     };
     plan.warn(old.as_ref(), &settings, &present, '/')?;
+    plan.notes.extend(wiring.spare_origins(&present, &parsed));
     wiring.add_store(plan.args, path, &present)?;
     let add = |kind: &'static str| {
         move |part: Value| {
@@ -129,11 +137,8 @@ pub fn protect(plan: &mut Plan, gateway: &Value, class: &Value) -> Result<()> {
         "Envoy Gateway's own config must have extensionApis.enableEnvoyPatchPolicy: true".into(),
     );
     let tables: Vec<_> = chains.iter().map(|it| it.table.as_str()).collect();
-    plan.notes.push(format!(
-        "{}: protects {}",
-        gateway.label(),
-        tables.join(", ")
-    ));
+    let coverage = settings::coverage(&parsed, &tables.join(", "));
+    plan.notes.push(format!("{}: {coverage}", gateway.label()));
     Ok(())
 }
 
@@ -189,69 +194,69 @@ fn chains(plan: &mut Plan, gateway: &Value) -> Vec<Chain> {
     chains
 }
 
-/// Any provider's claims reach the default rule, through `envoy/filters/name-claims.yaml`.
-fn name_caller(plan: &mut Plan, gateway: &Value, settings: &mut Object) -> Result<()> {
+/// Sets `caller` only where the filter would see no credentials. It sees any provider's claims,
+/// through `envoy/filters/name-claims.yaml`, and Envoy Gateway leaves each token in its place.
+fn name_caller(
+    plan: &mut Plan,
+    gateway: &Value,
+    old: Option<&Object>,
+    settings: &mut Object,
+) -> Result<()> {
+    const CLIENT_ID: &str = "spec.api_key_auth.forwardClientIDHeader";
     if settings.contains_key("caller") {
         return Ok(());
     }
-    let refuse = |source: &Value, cause: &str| {
-        Err(Exit::Refused.because(format!(
+    let policies: Vec<_> = plan.input.policies("SecurityPolicy", gateway).collect();
+    let is_whole = |target: &&Value| {
+        target.text("kind") == "Gateway"
+            && target.text("name") == gateway.name()
+            && !target.has("section_name")
+    };
+    let own = policies.iter().find(|policy| {
+        policy.namespace() == gateway.namespace() && policy.targets().iter().any(is_whole)
+    });
+    let verifies = |policy: &&Value| policy.has("spec.jwt") && !policy.flag("spec.jwt.optional");
+    let has_claims = own.is_some() && policies.iter().all(verifies);
+    let caller = match own {
+        _ if has_claims => Some(json!([{"jwt_claim": "iss"}, {"jwt_claim": "sub"}])),
+        Some(only) if policies.len() == 1 && only.has(CLIENT_ID) => {
+            Some(json!([{"header": only.text(CLIENT_ID)}]))
+        }
+        _ => None,
+    };
+    let is_credential =
+        |name: &Value| (name.as_str()).is_some_and(|name| names::is_credential(name.as_bytes()));
+    let hides_key = |policy: &&&Value| {
+        let places = policy.list("spec.api_key_auth.extract_from").iter();
+        let mut places =
+            places.flat_map(|from| from.list("headers").iter().chain(from.list("cookies")));
+        !is_credential(policy.at(CLIENT_ID))
+            && (policy.flag("spec.api_key_auth.sanitize") || !places.all(is_credential))
+    };
+    let hidden = policies.iter().find(hides_key);
+    let hidden = hidden.map(|policy| {
+        (
+            *policy,
+            "leaves the filter no API key that it knows for one",
+        )
+    });
+    let mut filters = plan.input.all("HTTPRouteFilter");
+    let injector = filters.find(|filter| filter.has("spec.credential_injection"));
+    let injector = injector.map(|filter| (filter, "gives every request the same credentials"));
+    // Another caller would leave the records behind.
+    let was_named = caller.is_some() && old.and_then(|old| old.get("caller")) == caller.as_ref();
+    match (caller, hidden.or(injector)) {
+        (Some(caller), cause) if was_named || cause.is_some() => {
+            plan.notes.push(format!("the caller is {caller}"));
+            settings.insert("caller".into(), caller);
+            Ok(())
+        }
+        (_, Some((source, cause))) => Err(Exit::Refused.because(format!(
             "{} {cause}; give --config a `caller` that tells users apart",
             source.label()
-        )))
-    };
-    let policies: Vec<_> = plan.input.policies("SecurityPolicy", gateway).collect();
-    let is_whole = |it: &&Value| {
-        it.text("kind") == "Gateway" && it.text("name") == gateway.name() && !it.has("section_name")
-    };
-    let verifies = |it: &Value| it.has("spec.jwt") && !it.flag("spec.jwt.optional");
-    let mut filters = plan.input.all("HTTPRouteFilter");
-    let injector = filters.find(|it| it.has("spec.credential_injection"));
-    for policy in &policies {
-        let places = policy
-            .list("spec.jwt.providers")
-            .iter()
-            .flat_map(|it| it.list("extract_from.headers"));
-        if places
-            .clone()
-            .any(|it| !it.text("name").eq_ignore_ascii_case("authorization"))
-        {
-            return refuse(
-                policy,
-                "takes a token from another header than Authorization, and users may share it",
-            );
-        } else if policy.flag("spec.api_key_auth.sanitize")
-            && !policy.has("spec.api_key_auth.forwardClientIDHeader")
-        {
-            return refuse(policy, "removes the API key before the filter sees it");
-        }
+        ))),
+        (_, None) => Ok(()),
     }
-    let own = policies
-        .iter()
-        .find(|it| it.namespace() == gateway.namespace() && it.targets().iter().any(is_whole));
-    let caller = match own {
-        Some(_) if policies.iter().all(|it| verifies(it)) => {
-            json!([{"jwt_claim": "iss"}, {"jwt_claim": "sub"}])
-        }
-        Some(it) if policies.len() == 1 && it.has("spec.api_key_auth.forwardClientIDHeader") => {
-            json!([{"header": it.text("spec.api_key_auth.forwardClientIDHeader")}])
-        }
-        _ if let Some(keyed) = policies.iter().find(|it| it.has("spec.api_key_auth")) => {
-            return refuse(keyed, "knows its callers by an API key");
-        }
-        _ if let Some(filter) = injector => {
-            return refuse(filter, "gives every request the same credentials");
-        }
-        _ => return Ok(()),
-    };
-    let providers = policies.iter().flat_map(|it| it.list("spec.jwt.providers"));
-    let providers: String = providers
-        .map(|it| format!(", from provider {}", it.text("name")))
-        .collect();
-    plan.notes
-        .push(format!("the caller is {caller}{providers}"));
-    settings.insert("caller".into(), caller);
-    Ok(())
 }
 
 impl Chain {

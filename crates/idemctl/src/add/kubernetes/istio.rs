@@ -3,28 +3,21 @@
 
 use anyhow::{Result, bail};
 use idempotency_core::config::Role;
-use serde_json::json;
 use serde_norway::Value;
 
 use super::servers::{self, Server};
 use super::wiring::{self, Wiring};
 use super::workloads::Workload;
-use super::{Plan, SECRET, Source, resource, template};
+use super::{Plan, SECRET, Source, clusters, resource, template};
+use crate::add::lookups;
 use crate::add::parts::{STORE, network_filters};
 use crate::add::settings::{self, Object};
 use crate::envoy::message::Message;
 use crate::envoy::plugin::Plugin;
 use crate::envoy::{METRIC_NAMES_FLAG, PART_LABEL};
-use crate::exit::Exit;
 use crate::resources::{Resource, selects};
 
 const MANAGER: &str = "envoy.filters.network.http_connection_manager";
-const WHO_CALLS: &str = r#"a sidecar cannot tell who its callers are, and would take them all for one. Give --config a `caller`:
-  workloads, each for itself:  {"caller": [{"property": ["connection", "uri_san_peer_certificate"]}]}
-  users with a JWT that the sidecar verifies:  {"caller": [{"jwt_claim": "iss"}, {"jwt_claim": "sub"}]}
-  users behind a gateway or another workload:  {"caller": [{"property": ["connection", "uri_san_peer_certificate"]}, {"header": "x-user"}]}
-  one caller:  {"caller": []}
-docs/istio.md says how x-user gets its value"#;
 
 /// What the input has for the workload already, which keeps its names.
 struct Present<'a> {
@@ -108,20 +101,10 @@ pub fn protect(plan: &mut Plan, workload: &Workload) -> Result<()> {
         workload.is_gateway,
         old.as_ref(),
     )?;
-    // A new caller would leave the records behind, so only --config brings one.
-    let keeps_policy = old.is_some() && plan.given.is_none();
-    if workload.is_gateway {
-        // A sidecar answers 503 when its service drops the connection, perhaps after doing the work.
-        settings
-            .entry("unknown_statuses")
-            .or_insert(json!([502, 503, 504]));
-    } else if !keeps_policy
-        && settings::parse(plan.args, &settings)?
-            .active()
-            .any(|it| it.caller.is_none())
-    {
-        return Err(Exit::Refused.because(WHO_CALLS));
-    }
+    let notes = lookups::name_services(&mut settings, |cluster| {
+        clusters::of_istio(plan, workload, cluster)
+    });
+    plan.notes.extend(notes);
     plan.warn(old.as_ref(), &settings, &present.wiring, '|')?;
     let variables = wiring::variables(plan.args, &settings)?;
     if !variables.is_empty() {
@@ -179,16 +162,15 @@ pub fn protect(plan: &mut Plan, workload: &Workload) -> Result<()> {
         ));
     }
     let ports: Vec<_> = workload.ports.iter().map(|it| it.0.to_string()).collect();
-    plan.notes.push(format!(
-        "{namespace}/{name}: protects the pods' port {}",
-        ports.join(", ")
-    ));
+    let place = format!("the pods' port {}", ports.join(", "));
+    let coverage = settings::coverage(&settings::parse(plan.args, &settings)?, &place);
+    plan.notes.push(format!("{namespace}/{name}: {coverage}"));
     Ok(())
 }
 
 /// Returns the plugins.
 fn add_wasm(
-    plan: &Plan,
+    plan: &mut Plan,
     workload: &Workload,
     (present, stem): (&Present, &str),
     (settings, variables): (&Object, &[String]),
@@ -264,6 +246,9 @@ fn add_wasm(
             serde_norway::to_value(settings)?,
         ));
     }
+    let parsed = settings::parse(plan.args, settings)?;
+    plan.notes
+        .extend(wiring.spare_origins(&present.wiring, &parsed));
     let path = plan.args.module().trim_start_matches("file://");
     wiring.add_store(plan.args, path, &present.wiring)?;
     patches.add_wiring(plan, wiring, present);

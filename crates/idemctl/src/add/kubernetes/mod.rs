@@ -1,5 +1,6 @@
 //! `idemctl add` on Kubernetes resources. It prints what it adds or changes, and asks no cluster.
 
+mod clusters;
 mod envoy_gateway;
 mod envoy_proxy;
 mod istio;
@@ -14,13 +15,15 @@ use serde_json::json;
 use serde_norway::Value;
 
 use super::settings::{self, Object};
-use super::{Args, namespaces, rewire, store};
+use super::{Args, namespaces, retries, rewire, store};
 use crate::check;
 use crate::envoy::message::Message;
-use crate::envoy::{File, render};
+use crate::envoy::plugin::Plugin;
+use crate::envoy::{File, render, twins};
 use crate::exit::Exit;
 use crate::output::{Output, print_bytes, print_json};
 use crate::resources::{GATEWAY_API, Resource, Resources, missing, selects};
+use crate::settings::Settings;
 use wiring::Wiring;
 use workloads::Workload;
 
@@ -82,6 +85,15 @@ pub fn run(args: &Args, file: &File, output: Output) -> Result<()> {
     let after = Resources(plan.resources.iter().chain(kept.copied()).collect());
     super::require_safety(&check::resources(&after))?;
 
+    let plugins = plan.resources.iter().flat_map(Plugin::find_all);
+    let mut filters = plugins.filter_map(|plugin| plugin.parse().ok().flatten());
+    // On a port with TLS servers, the top level has no origin, and takes no request.
+    let is_inline = |settings: Settings| {
+        settings.forward_clusters().is_empty() && settings.active().any(twins::forbids_retries)
+    };
+    if filters.any(is_inline) {
+        plan.notes.push(retries::NOT_RETRIED.into());
+    }
     plan.notes.push("once it is applied, run `idemctl verify URL`: a patch that matches nothing fails in silence".into());
     plan.notes.iter().for_each(|note| eprintln!("{note}"));
     if output.json {
@@ -231,8 +243,6 @@ impl Plan<'_> {
             };
             settings.insert("namespace".into(), namespace.into());
         }
-        // A control plane's routes have retry policies that cannot be seen here.
-        settings.entry("send_once").or_insert(true.into());
         if args.native && args.inline {
             settings.insert("guard".into(), false.into());
         }

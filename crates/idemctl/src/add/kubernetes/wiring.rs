@@ -9,6 +9,7 @@ use crate::add::settings::{self, Object};
 use crate::add::{Args, native, origin, tunnel};
 use crate::envoy::message::Message;
 use crate::envoy::{self, HTTP_OPTIONS, limits};
+use crate::settings::Settings;
 
 /// Listeners and clusters to add.
 #[derive(Default)]
@@ -54,6 +55,23 @@ impl Wiring {
         }
     }
 
+    /// Editing an origin cuts its requests, so one that is there gets the mark of its cluster only
+    /// once a lookup needs it. Returns a warning if one does.
+    pub fn spare_origins(&mut self, present: &Self, settings: &Settings) -> Option<String> {
+        let lacks_mark = |listener: &&mut Value| {
+            let mut earlier = present.listeners.iter();
+            origin::marks_cluster(listener)
+                && earlier.any(|old| old["name"] == listener["name"] && !origin::marks_cluster(old))
+        };
+        for listener in self.listeners.iter_mut().filter(lacks_mark) {
+            if settings.config.lookups().next().is_some() {
+                return Some("warning: this makes the origins mark their clusters for the lookup, so requests that run across the change end with an unknown outcome".into());
+            }
+            origin::remove_cluster_mark(parts::network_filters(listener)[0].at_mut("typed_config"));
+        }
+        None
+    }
+
     /// Returns its connection manager, which has no routes yet.
     pub fn add_origin(&mut self, name: &str) -> Result<&mut Value> {
         let Hop {
@@ -70,7 +88,6 @@ impl Wiring {
         origin.set("generate_request_id", false);
         origin.set("server_header_transformation", "PASS_THROUGH");
         origin.set("stream_idle_timeout", "0s");
-        origin::send_once(origin)?;
         Ok(origin)
     }
 }

@@ -18,6 +18,8 @@ pub struct Workload {
     /// What its records are named after. Every version behind one Service must find the same ones.
     pub owner: String,
     pub labels: Value,
+    /// All of its pods', of which `labels` selects them by some. Null for a gateway.
+    pub pod_labels: Value,
     pub is_gateway: bool,
     pub is_ipv6: bool,
     /// The pod's own, not its Service's.
@@ -35,6 +37,7 @@ impl Workload {
             owner: if is_gateway { owner } else { service }.name().into(),
             others: Vec::new(),
             labels: labels.clone(),
+            pod_labels: owner.at("spec.template.metadata.labels").clone(),
             is_gateway,
             is_ipv6: service
                 .list("spec.ip_families")
@@ -272,7 +275,7 @@ fn secure<'a>(target: String, hosts: impl Iterator<Item = &'a str>) -> Server {
     Server { target, names }
 }
 
-fn pod_port(plan: &Plan, service: &Value, number: u64) -> Result<u64> {
+pub fn pod_port(plan: &Plan, service: &Value, number: u64) -> Result<u64> {
     let ports = service
         .list("spec.ports")
         .iter()

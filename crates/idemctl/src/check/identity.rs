@@ -1,0 +1,234 @@
+//! Whether the filters before ours leave it a way to tell users apart.
+
+use idempotency_core::config::Policy;
+use idempotency_core::model::Sources;
+use idempotency_core::model::caller::{CallerSource, JWT_PAYLOAD, names};
+use serde_norway::Value;
+
+use super::{Findings, Site};
+use crate::envoy::message::Message;
+use crate::envoy::{JWT_AUTHN, filter_kinds};
+use crate::settings::Settings;
+
+const UNVERIFIED: &str = "jwt-not-verified";
+const NAMES_A_CLAIM: &str = "`caller` names a JWT claim";
+const DROP_THE_CLAIM: &str = "or take the claim out of `caller`";
+
+/// One provider of a `jwt_authn` filter.
+struct Provider<'a> {
+    name: &'a str,
+    config: &'a Value,
+    /// Its filter's config.
+    filter: &'a Value,
+    /// Its claims are where the filter looks for them.
+    has_claims: bool,
+}
+
+pub fn check(site: &Site, found: &mut Findings) {
+    injected_credentials(site, found);
+    let is_renamed = (site.before.iter()).any(|filter| filter.text("name") == "idempotency_claims");
+    let mut providers = Vec::new();
+    for filter in site
+        .before
+        .iter()
+        .flat_map(|entry| entry.find_all(JWT_AUTHN))
+    {
+        for (name, config) in filter.at("providers").as_mapping().into_iter().flatten() {
+            let place = config.text("payload_in_metadata");
+            providers.push(Provider {
+                name: name.as_str().unwrap_or_default(),
+                config,
+                filter,
+                has_claims: place == JWT_PAYLOAD[3] || (is_renamed && !place.is_empty()),
+            });
+        }
+    }
+    if names_claim(site.settings) && !site.before.iter().any(may_verify) {
+        unverified(
+            "no filter before this one verifies a JWT",
+            "put jwt_authn before it",
+            found,
+        );
+    }
+    for policy in site.settings.active() {
+        for (index, provider) in providers.iter().enumerate() {
+            lost_identity(policy, provider, found);
+            for other in &providers[..index] {
+                overwritten_claims(policy, [other, provider], found);
+            }
+        }
+    }
+}
+
+/// For Kubernetes resources: `policies` are all of the `kind` that can verify a JWT.
+pub fn check_resources(
+    settings: &Settings,
+    (kind, policies): (&str, &[&Value]),
+    verifies_here: impl Fn(&Value) -> bool,
+    found: &mut Findings,
+) {
+    if !names_claim(settings) || policies.iter().any(|policy| verifies_here(policy)) {
+        return;
+    }
+    let fix = format!("put the {kind} that verifies it in the input");
+    match policies.is_empty() {
+        true => found.warn(
+            "not-checked",
+            format!("{NAMES_A_CLAIM}, and the input has no {kind}"),
+            format!("{fix}, {DROP_THE_CLAIM}"),
+        ),
+        false => unverified(&format!("no {kind} verifies a JWT here"), &fix, found),
+    }
+}
+
+fn unverified(cause: &str, fix: &str, found: &mut Findings) {
+    found.error(
+        UNVERIFIED,
+        format!("{NAMES_A_CLAIM}, but {cause}, so it names nobody"),
+        format!("{fix}, {DROP_THE_CLAIM}"),
+    );
+}
+
+fn names_claim(settings: &Settings) -> bool {
+    let mut sources = (settings.active()).flat_map(|policy| policy.caller.iter().flatten());
+    sources.any(|source| match source {
+        CallerSource::Property(path) => path.iter().take(3).eq(&JWT_PAYLOAD[..3]),
+        source => is_claim(source),
+    })
+}
+
+fn is_claim(source: &CallerSource) -> bool {
+    matches!(source, CallerSource::JwtClaim(_))
+}
+
+/// A filter whose config comes from elsewhere still says which types that may have.
+fn may_verify(filter: &Value) -> bool {
+    let mut types = filter.list("config_discovery.type_urls").iter();
+    filter_kinds(filter).contains(&"jwt_authn")
+        || types.any(|url| url.as_str().is_some_and(|url| url.ends_with(JWT_AUTHN)))
+}
+
+/// Envoy Gateway adds credentials for the service late in the chain.
+fn injected_credentials(site: &Site, found: &mut Findings) {
+    let mut kinds = site.before.iter().flat_map(filter_kinds);
+    let relies_on_it = |policy: &Policy| match &policy.caller {
+        Some(sources) => (sources.iter()).any(|source| source.header() == Some("authorization")),
+        None => true,
+    };
+    if kinds.any(|kind| kind == "credential_injector") && site.settings.active().any(relies_on_it) {
+        found.error(
+            "caller-header-changed",
+            "credential_injector gives every request the same Authorization, so all users are one caller",
+            "set `caller` to a claim or another header",
+        );
+    }
+}
+
+/// Whether it leaves users to be told apart by their credentials alone.
+fn names_nobody(caller: Option<&Sources<CallerSource>>) -> bool {
+    caller.is_none_or(|sources| {
+        !sources.is_empty() && sources.iter().all(CallerSource::describes_connection)
+    })
+}
+
+fn lost_identity(policy: &Policy, provider: &Provider, found: &mut Findings) {
+    let is_lost = |source: &CallerSource| match source {
+        CallerSource::Header(header) => provider.strips(header),
+        CallerSource::JwtClaim(_) => !provider.has_claims,
+        _ => false,
+    };
+    let sources = || policy.caller.iter().flatten();
+    let loses_some = sources().any(is_lost);
+    let needs_credentials = loses_some || names_nobody(policy.caller.as_ref());
+    if (loses_some && sources().all(is_lost))
+        || (needs_credentials && !provider.has_claims && !provider.leaves_credential())
+    {
+        found.error(
+            "jwt-strips-identity",
+            format!(
+                "jwt_authn provider {} leaves the filter no identity, so one caller could be \
+                 given another's response",
+                provider.name
+            ),
+            "set payload_in_metadata: payload on the provider, and leave `caller` out or name a \
+             jwt_claim in it",
+        );
+    }
+}
+
+/// Of two tokens in one request, such as a service's and its user's, the filter sees one's claims.
+fn overwritten_claims(policy: &Policy, pair: [&Provider; 2], found: &mut Findings) {
+    let [first, second] = pair;
+    let reads_claims = policy.caller.iter().flatten().any(is_claim);
+    let needs_claims = names_nobody(policy.caller.as_ref())
+        && !(first.leaves_credential() && second.leaves_credential());
+    if first.has_claims
+        && second.has_claims
+        && first.is_verified_with(second)
+        && (reads_claims || needs_claims)
+    {
+        found.error(
+            "jwt-merges-callers",
+            format!(
+                "jwt_authn providers {} and {} overwrite each other's claims, so users who share \
+                 one of the two tokens can be given each other's responses",
+                first.name, second.name
+            ),
+            "give each provider its own payload_in_metadata, and name the user's claims in \
+             `caller` as properties",
+        );
+    }
+}
+
+impl Provider<'_> {
+    /// In lower case.
+    fn token_headers(&self) -> Vec<String> {
+        let named = self.config.list("from_headers").iter();
+        let mut headers: Vec<_> = named.map(|from| from.text("name").to_lowercase()).collect();
+        if headers.is_empty() && !self.config.has("from_params") && !self.config.has("from_cookies")
+        {
+            headers.push("authorization".into());
+        }
+        headers
+    }
+
+    fn strips(&self, header: &str) -> bool {
+        !self.config.flag("forward") && self.token_headers().iter().any(|name| name == header)
+    }
+
+    /// Whether its token or its subject stays where the filter takes it for a credential.
+    fn leaves_credential(&self) -> bool {
+        let is_credential = |name: &str| names::is_credential(name.as_bytes());
+        let mut copies = self.config.list("claim_to_headers").iter();
+        let mut cookies = self.config.list("from_cookies").iter();
+        // A token in the query is a part of the fingerprint.
+        let keeps_token = (self.config.flag("forward") || !self.config.has("from_params"))
+            && (self.token_headers().iter()).all(|name| is_credential(name) && !self.strips(name))
+            && cookies.all(|name| name.as_str().is_some_and(is_credential));
+        keeps_token
+            || is_credential(self.config.text("forward_payload_header"))
+            || copies.any(|copy| {
+                copy.text("claim_name") == "sub" && is_credential(copy.text("header_name"))
+            })
+    }
+
+    /// Whether one request can have both verified, each for a token of its own.
+    fn is_verified_with(&self, other: &Self) -> bool {
+        let places = |provider: &Self| {
+            let lists =
+                ["from_params", "from_cookies"].map(|list| provider.config.at(list).clone());
+            (provider.token_headers(), lists)
+        };
+        let names = |requirement: &Value, name: &str| {
+            let parts = requirement.descendants();
+            parts.iter().any(|part| part.text("provider_name") == name)
+        };
+        let takes_both = |part: &&Value| {
+            let all = part.at("requires_all");
+            part.has("allow_missing_or_failed") || (names(all, self.name) && names(all, other.name))
+        };
+        places(self) != places(other)
+            && (!std::ptr::eq(self.filter, other.filter)
+                || self.filter.descendants().iter().any(takes_both))
+    }
+}
