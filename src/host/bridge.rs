@@ -7,7 +7,7 @@ use proxy_wasm::types::{Action, BufferType, StreamType};
 
 use super::abi;
 use crate::wire::bridge::{Bridge, Framing};
-use idempotency_core::store::resp::Malformed;
+use crate::wire::resp::Malformed;
 
 #[derive(Default)]
 pub struct Connection {

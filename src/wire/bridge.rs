@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
+use super::resp::{Malformed, ReplyCounter};
+use super::store_calls::{COMMANDS_HEADER, NODE_HEADER};
 use super::tunnel::{MAX_HEAD, MAX_HEADERS, Passage, Tunnel};
-use idempotency_core::store::direct::{COMMANDS_HEADER, NODE_HEADER};
-use idempotency_core::store::resp::{Malformed, ReplyCounter};
 
 /// Envoy gives this to every request that it routes or mirrors, and to no callout. So a route that
 /// lets a client choose its cluster is no way in.
@@ -85,7 +85,11 @@ impl Bridge {
         };
         let header = |name: &str| {
             let mut headers = request.headers.iter();
-            Some(headers.find(|it| it.name.eq_ignore_ascii_case(name))?.value)
+            Some(
+                headers
+                    .find(|line| line.name.eq_ignore_ascii_case(name))?
+                    .value,
+            )
         };
         if header(ROUTED_MARK).is_some() {
             return Err(Malformed);

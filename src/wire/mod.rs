@@ -3,4 +3,6 @@
 pub mod bridge;
 pub mod metadata;
 pub mod pairs;
+pub mod resp;
+pub mod store_calls;
 mod tunnel;

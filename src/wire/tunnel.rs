@@ -3,8 +3,8 @@
 //! The next filter is then an HTTP connection manager, which the bridge asks to `CONNECT`.
 //! `tcp_proxy` would not do: it picks its upstream before it reads the first byte.
 
-use idempotency_core::store::direct::UNREACHED_STATUS;
-use idempotency_core::store::resp::Malformed;
+use super::resp::Malformed;
+use super::store_calls::UNREACHED_STATUS;
 
 pub const MAX_HEAD: usize = 8192;
 pub const MAX_HEADERS: usize = 32;

@@ -1,7 +1,7 @@
 //! The dynamic-module host: it reports Envoy's hooks to the core's worker and guard, and carries
 //! out what they say.
 //!
-//! Start at `station`, which has the threads. `abi` has all of the unsafe code.
+//! Start at `driver`, which has the threads. `abi` has all of the unsafe code.
 
 #![deny(unsafe_code)]
 // There is no sandbox. A panic is caught, but it still fails a request.
@@ -17,14 +17,13 @@
 #[allow(unsafe_code)]
 mod abi;
 mod background;
+mod driver;
 mod filter;
 mod guard;
 mod metrics;
 mod plugin;
 mod properties;
-mod redis;
 mod shared_data;
-mod station;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;

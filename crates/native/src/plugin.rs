@@ -1,4 +1,4 @@
-//! One filter in Envoy's config: its settings, and a station for each worker that uses them.
+//! One filter in Envoy's config: its settings, and a driver for each worker that uses them.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -6,13 +6,13 @@ use std::time::SystemTime;
 use idempotency_core::config::{Config, ConfigError, Module, Store};
 use idempotency_core::model::Millis;
 use idempotency_core::{Report, Setup, Worker};
+use idempotency_io::{Pool, Servers};
 use thread_local::ThreadLocal;
 
 use crate::abi::{Level, Stats, log};
+use crate::driver::{Driver, Streams};
 use crate::metrics::Metrics;
-use crate::redis::{Link, Servers};
 use crate::shared_data::ProcessMemory;
-use crate::station::Station;
 use crate::{background, now};
 
 pub struct Plugin {
@@ -24,7 +24,7 @@ pub struct Plugin {
     pub route_headers: bool,
     servers: Option<Arc<Servers>>,
     metrics: Arc<Metrics>,
-    stations: ThreadLocal<Arc<Station>>,
+    drivers: ThreadLocal<Arc<Driver>>,
 }
 
 fn environment(name: &str) -> Option<String> {
@@ -55,22 +55,26 @@ impl Plugin {
             metrics: Arc::new(Metrics::new(stats, &config)),
             config,
             servers,
-            stations: ThreadLocal::new(),
+            drivers: ThreadLocal::new(),
         })
     }
 
     /// The calling thread's.
-    pub fn station(&self) -> Result<&Arc<Station>, String> {
-        self.stations.get_or_try(|| {
+    pub fn driver(&self, streams: &'static dyn Streams) -> Result<&Arc<Driver>, String> {
+        self.drivers.get_or_try(|| {
             let runtime =
-                background::runtime().map_err(|it| format!("cannot start a thread: {it}"))?;
-            let mut worker = worker(&self.config).map_err(|it| it.to_string())?;
+                background::runtime().map_err(|error| format!("cannot start a thread: {error}"))?;
+            let mut worker = worker(&self.config).map_err(|error| error.to_string())?;
             // Logged when the config was loaded.
             while worker.next_report().is_some() {}
-            let link = self.servers.clone().map(Link::new);
-            Ok(Station::new(
+            let redis = match (&self.servers, &self.config.store) {
+                (Some(servers), Store::Redis(redis)) => Some(Pool::new(Arc::clone(servers), redis)),
+                _ => None,
+            };
+            Ok(Driver::new(
                 worker,
-                link,
+                streams,
+                redis,
                 Arc::clone(&self.metrics),
                 runtime,
             ))
@@ -78,7 +82,7 @@ impl Plugin {
     }
 }
 
-/// A station stays until its last write is done.
+/// A driver stays until its last write is done.
 impl Drop for Plugin {
     fn drop(&mut self) {
         self.metrics.close();

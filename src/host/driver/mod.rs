@@ -5,7 +5,7 @@ mod perform;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use idempotency_core::config::{Config, ConfigError};
+use idempotency_core::config::{Config, ConfigError, Store};
 use idempotency_core::model::{Millis, Reply, Response, StreamId, TICK};
 use idempotency_core::{CallTicket, Command, Purpose, Setup, Worker};
 use proxy_wasm::hostcalls;
@@ -17,6 +17,7 @@ use super::abi;
 use super::handover::Message;
 use super::metrics::Metrics;
 use super::shared_data::EnvoySharedData;
+use crate::wire::store_calls::{ReplyReader, StoreCallouts};
 
 /// Envoy runs a callback's replies and resumes nested, each inside the one before. Too many at once
 /// would overflow the VM's stack, and a few are written out while still in the processor's cache.
@@ -39,12 +40,21 @@ pub struct Driver {
     clock: Millis,
     metrics: Metrics,
     /// By Envoy's token.
-    calls: FxHashMap<u32, CallTicket>,
+    calls: FxHashMap<u32, OpenCall>,
+    /// `None` with the memory store, which makes no calls.
+    store: Option<StoreCallouts>,
     /// Paused only until the next wake-up.
     to_resume: Vec<(StreamId, StreamType)>,
     woken: bool,
     ticking: bool,
     retiring: bool,
+}
+
+/// Who is waiting for a callout's reply.
+enum OpenCall {
+    Exchange(CallTicket),
+    /// With the call's serial number.
+    Store(u64, ReplyReader),
 }
 
 impl Driver {
@@ -57,9 +67,14 @@ impl Driver {
             })?;
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let config = Arc::new(config);
+        let environment = &|name: &str| std::env::var(name).ok();
+        let store = match &config.store {
+            Store::Redis(redis) => Some(StoreCallouts::new(redis, environment)?),
+            Store::Memory(_) => None,
+        };
         let worker = Worker::new(Setup {
             config: Arc::clone(&config),
-            environment: &|name| std::env::var(name).ok(),
+            environment,
             shared_data: EnvoySharedData,
             seed,
             unix_offset: (unix_time.as_millis() as Millis).wrapping_sub(abi::now()),
@@ -81,6 +96,7 @@ impl Driver {
             clock: 0,
             metrics: Metrics::new(&config),
             calls: FxHashMap::default(),
+            store,
             to_resume: Vec::new(),
             woken: false,
             ticking: false,
@@ -184,10 +200,16 @@ impl Driver {
 
     pub fn on_reply(&mut self, token: u32, reply: Reply) {
         let now = self.enter_root();
-        let Some(ticket) = self.calls.remove(&token) else {
-            return;
+        let ticket = match self.calls.remove(&token) {
+            Some(OpenCall::Exchange(ticket)) => ticket,
+            Some(OpenCall::Store(serial, reader)) => {
+                self.worker.on_store_reply(now, serial, reader.read(reply));
+                return self.pump(now);
+            }
+            None => return,
         };
-        let is_large = matches!(&reply, Reply::Answered(it) if it.body.len() >= LARGE_BODY);
+        let is_large =
+            matches!(&reply, Reply::Answered(response) if response.body.len() >= LARGE_BODY);
         self.worker.on_reply(now, ticket, reply);
         match ticket.purpose {
             // Other responses of this turn can share the store call.
@@ -222,7 +244,7 @@ impl Driver {
             && let Some(command) = self.worker.next_command(now)
         {
             actions += match &command {
-                Command::Call(..) => 0,
+                Command::Call(..) | Command::CallStore(..) => 0,
                 Command::Reply(_, response) => 1 + response.body.len() / LARGE_BODY,
                 _ => 1,
             };

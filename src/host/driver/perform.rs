@@ -1,22 +1,28 @@
 //! Carries out the worker's commands, and passes on its reports.
 
 use idempotency_core::model::{Millis, Reply, Response, StreamId};
+use idempotency_core::store::redis::{StoreCall, StoreReply};
 use idempotency_core::{Command, HeaderEdits, Report};
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{MapType, Status, StreamType};
 
-use super::Driver;
+use super::{Driver, OpenCall};
 use crate::host::abi;
 
 impl Driver {
     pub(super) fn perform(&mut self, now: Millis, command: Command) {
         match command {
             Command::Call(ticket, callout) => match abi::call(&callout) {
-                Ok(token) => drop(self.calls.insert(token, ticket)),
+                Ok(token) => drop(self.calls.insert(token, OpenCall::Exchange(ticket))),
                 Err(status) => {
                     (self.worker).on_reply(now, ticket, Reply::NotSent(refusal_cause(status)))
                 }
             },
+            Command::CallStore(serial, call) => {
+                if let Err(cause) = self.call_store(serial, &call) {
+                    (self.worker).on_store_reply(now, serial, StoreReply::NotSent(cause.into()));
+                }
+            }
             Command::Reply(stream, response) => self.reply(stream, response, false),
             Command::LocalReply(stream, response) => self.reply(stream, response, true),
             Command::Resume(stream, edits) if self.act_for(stream) => resume(&edits),
@@ -26,6 +32,14 @@ impl Driver {
             // Envoy has dropped the stream, and is about to say so.
             _ => {}
         }
+    }
+
+    fn call_store(&mut self, serial: u64, call: &StoreCall) -> Result<(), &'static str> {
+        let store = self.store.as_ref().ok_or("no Redis in the settings")?;
+        let (callout, reader) = store.encode(call)?;
+        let token = abi::call(&callout).map_err(refusal_cause)?;
+        self.calls.insert(token, OpenCall::Store(serial, reader));
+        Ok(())
     }
 
     fn reply(&mut self, stream: StreamId, response: Response, is_local: bool) {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::values::{Name, ReplicaCount, choice};
-use super::{Config, ConfigError, Module, Store};
+use super::{Config, ConfigError, Environment, Module, Store};
 
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(
@@ -105,6 +105,10 @@ impl RedisSettings {
         self.replicas.clone().map_or(0, Into::into)
     }
 
+    pub fn password(&self, environment: Environment) -> Result<Option<String>, ConfigError> {
+        password(&self.password_env, "store.redis.password_env", environment)
+    }
+
     fn fault(&self) -> Option<(&'static str, &'static str)> {
         const NO_PASSWORD: &str = "needs password_env beside it";
         let sentinel = self.sentinel.as_ref();
@@ -159,6 +163,34 @@ impl RedisSettings {
         let fault = faults.into_iter().find(|it| it.0)?;
         Some((fault.1, fault.2))
     }
+}
+
+impl SentinelSettings {
+    pub fn password(&self, environment: Environment) -> Result<Option<String>, ConfigError> {
+        password(
+            &self.password_env,
+            "store.redis.sentinel.password_env",
+            environment,
+        )
+    }
+}
+
+/// The password in the variable that the setting at `path` names.
+fn password(
+    variable: &Option<Name>,
+    path: &str,
+    environment: Environment,
+) -> Result<Option<String>, ConfigError> {
+    let Some(variable) = variable else {
+        return Ok(None);
+    };
+    // The name is not quoted, since it may be the password itself.
+    let fault = "names no variable that is set; Wasm also needs it in \
+                 vm_config.environment_variables";
+    let password = environment(&variable.0).filter(|value| !value.is_empty());
+    let password = password.ok_or_else(|| ConfigError::new(path, fault))?;
+    // A secret that was made from a file often ends with a line break.
+    Ok(Some(password.trim_end_matches(['\r', '\n']).into()))
 }
 
 impl Store {

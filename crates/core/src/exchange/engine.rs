@@ -134,7 +134,6 @@ impl Engine {
                 }
             }
             Purpose::OriginCheck => self.on_origin_check(now, ticket.serial, &reply),
-            Purpose::Store => {}
         }
     }
 

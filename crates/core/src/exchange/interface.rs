@@ -6,6 +6,7 @@ use crate::config::{Mode, Policy};
 use crate::model::{
     Callout, Code, Headers, Millis, Outcome, RecordId, Responder, Response, StreamId,
 };
+use crate::store::redis::StoreCall;
 
 /// What to do with a request whose headers have just arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +44,8 @@ pub enum Event {
 pub enum Command {
     /// Make the call, and report its reply with this ticket, whatever becomes of any stream.
     Call(CallTicket, Callout),
+    /// Carry this to Redis, and report its reply with this serial number.
+    CallStore(u64, StoreCall),
     /// Answer the client with exactly this.
     Reply(StreamId, Response),
     /// Answer with this error, or other response that has not passed the route. Headers that the
@@ -71,7 +74,6 @@ pub struct CallTicket {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    Store,
     /// A detached request.
     Forward(StreamId),
     /// Asks the service about an earlier run.

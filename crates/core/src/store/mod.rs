@@ -4,38 +4,34 @@
 //! the record has been authenticated.
 
 mod command;
-pub mod direct;
 pub mod memory;
-mod pacing;
-mod queue;
 pub mod redis;
-pub mod resp;
 
-use crate::config::{self, Config, ConfigError, Environment, MemorySettings};
-use crate::model::{Callout, Millis, Reply};
+use crate::config::{self, Config, MemorySettings};
+use crate::model::Millis;
 
 pub use command::{
     Answer, Command, Decision, NEVER, Operation, Prior, StoreError, StoreResult, Ticket, Write,
 };
 
-use direct::Direct;
 use memory::{MemoryStore, SharedData};
+use redis::{RedisOptions, RedisStore, StoreCall, StoreReply};
 
 /// Takes operations, and gives each one result. It does no I/O: a store outside the process asks
-/// for callouts, and is told their replies.
+/// for calls, and is told their replies.
 pub trait Store: Send {
     fn submit(&mut self, operation: Operation);
 
     fn next_output(&mut self, now: Millis) -> Option<Output>;
 
-    /// A callout to make, and its serial number. `requests` is how many keyed ones the worker is
+    /// A call to make, and its serial number. `requests` is how many keyed ones the worker is
     /// serving. Commands may be held back, so ask again after each reply and each tick.
-    fn next_call(&mut self, _now: Millis, _requests: usize) -> Option<(u64, Callout)> {
+    fn next_call(&mut self, _now: Millis, _requests: usize) -> Option<(u64, StoreCall)> {
         None
     }
 
     /// Replies may be late, repeated or lost.
-    fn on_reply(&mut self, _now: Millis, _serial: u64, _reply: Reply) {}
+    fn on_reply(&mut self, _now: Millis, _serial: u64, _reply: StoreReply) {}
 
     fn on_tick(&mut self, _now: Millis) {}
 
@@ -47,23 +43,19 @@ pub enum Output {
     Result(Ticket, StoreResult),
     /// A line for the log.
     Failure(String),
-    /// How long a callout took.
+    /// How long a call took.
     Latency(Millis),
     /// How full the memory store is.
     UsedPercent(u64),
 }
 
 /// The store that the settings name. Only the memory store uses `shared`.
-pub fn open(
-    config: &Config,
-    environment: Environment,
-    shared: impl SharedData + Send + 'static,
-) -> Result<Box<dyn Store>, ConfigError> {
-    Ok(match &config.store {
+pub fn open(config: &Config, shared: impl SharedData + Send + 'static) -> Box<dyn Store> {
+    match &config.store {
         config::Store::Memory(settings) => {
             let max_size = MemorySettings::max_size(settings.as_ref());
             Box::new(MemoryStore::new(shared, &config.namespace, max_size))
         }
-        config::Store::Redis(redis) => Box::new(Direct::new(config, redis, environment)?),
-    })
+        config::Store::Redis(redis) => Box::new(RedisStore::new(RedisOptions::of(config, redis))),
+    }
 }

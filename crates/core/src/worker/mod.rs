@@ -8,7 +8,8 @@
 //! 3. While [`Worker::has_work`], and after each tick and reply, carry out
 //!    [`Worker::next_command`] until there is none, passing on the reports before each. This may
 //!    wait until the host's loop has turned, and store calls are fewer if it does.
-//! 4. Report each callout to [`Worker::on_reply`]. A reply may be late, repeated or lost.
+//! 4. Report what came of each call to [`Worker::on_reply`] or [`Worker::on_store_reply`]. A reply
+//!    may be late, repeated or lost.
 //! 5. Call [`Worker::on_tick`] every [`TICK`](crate::model::TICK) until [`Worker::is_idle`].
 //! 6. On a `Resume` for which [`Worker::is_guarded`], hide the client's leaving, as
 //!    [`guard`](crate::guard) says, until `ResumeResponse` or the first [`Flow::Pass`].
@@ -27,11 +28,12 @@ use rustc_hash::FxHashMap;
 
 use crate::config::{self, Config, ConfigError, Environment};
 use crate::exchange::{
-    Admission, CallTicket, Command, Engine, Event, Load, Purpose, Report, Shared, Warning,
+    Admission, CallTicket, Command, Engine, Event, Load, Report, Shared, Warning,
 };
 use crate::model::{Headers, Millis, Properties, Reply, Responder, Response, StreamId};
 use crate::seal::{Random, SeedableRng};
 use crate::store::memory::SharedData;
+use crate::store::redis::StoreReply;
 use crate::store::{self, Output, Store};
 
 pub use exclusive::Exclusive;
@@ -84,7 +86,7 @@ impl Worker {
         } = setup;
         let random = Random::from_seed(setup.seed);
         let shared = Shared::new(Arc::clone(&config), environment, random, setup.unix_offset)?;
-        let store = store::open(&config, environment, setup.shared_data)?;
+        let store = store::open(&config, setup.shared_data);
         let mut engine = Engine::new(shared);
         if let config::Store::Memory(_) = config.store {
             engine.outputs().log(
@@ -228,10 +230,11 @@ impl Worker {
     }
 
     pub fn on_reply(&mut self, now: Millis, ticket: CallTicket, reply: Reply) {
-        match ticket.purpose {
-            Purpose::Store => self.store.on_reply(now, ticket.serial, reply),
-            _ => self.engine.on_reply(now, ticket, reply),
-        }
+        self.engine.on_reply(now, ticket, reply);
+    }
+
+    pub fn on_store_reply(&mut self, now: Millis, serial: u64, reply: StoreReply) {
+        self.store.on_reply(now, serial, reply);
     }
 
     pub fn on_tick(&mut self, now: Millis) {
@@ -268,9 +271,8 @@ impl Worker {
         let Load {
             in_flight, queued, ..
         } = self.engine.load();
-        let (serial, callout) = self.store.next_call(now, in_flight - queued)?;
-        let purpose = Purpose::Store;
-        Some(Command::Call(CallTicket { purpose, serial }, callout))
+        let (serial, call) = self.store.next_call(now, in_flight - queued)?;
+        Some(Command::CallStore(serial, call))
     }
 
     pub fn has_work(&mut self) -> bool {
@@ -312,7 +314,7 @@ impl Worker {
     /// Moves a stream on as a command will. False if the stream is past it.
     fn carries_out(&mut self, command: &Command) -> bool {
         let stream = match command {
-            Command::Call(..) => return true,
+            Command::Call(..) | Command::CallStore(..) => return true,
             Command::Reply(it, _)
             | Command::LocalReply(it, _)
             | Command::Abort(it, _)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idempotency_core::config::Topology;
-use idempotency_core::store::direct::SEED;
+use idempotency_core::store::redis::CONFIGURED_NODE;
 use serde_norway::Value;
 
 use super::{Findings, Site};
@@ -30,9 +30,9 @@ pub fn check(
             "cluster {name} has no auto_sni, so Envoy mixes up the connections to different servers"
         ));
     }
-    let Some(seed) = target(manager, SEED) else {
+    let Some(seed) = target(manager, CONFIGURED_NODE) else {
         return lacks(&format!(
-            "the store's listener has no CONNECT route for {SEED}"
+            "the store's listener has no CONNECT route for {CONFIGURED_NODE}"
         ));
     };
     if topology != Topology::Single {

@@ -1,6 +1,6 @@
 //! The filter's side of one HTTP stream.
 
-mod perform;
+mod open_streams;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
@@ -11,19 +11,19 @@ use idempotency_core::{Admission, CallTicket, Chunk, Counter, Flow, Progress, Wa
 use rustc_hash::FxHashMap;
 
 use crate::abi::{Body, Level, Map, Stream, Verdict, log};
+use crate::driver::Driver;
 use crate::guard::{Pin, Place};
 use crate::plugin::Plugin;
 use crate::properties::{StreamProperties, responder};
-use crate::station::Station;
-pub use perform::{look_up, note, perform};
+use open_streams::OpenStreams;
 
 thread_local! {
-    /// The streams that a station has open.
+    /// The streams that a driver has open.
     static OPEN: RefCell<FxHashMap<StreamId, Rc<Filter>>> = RefCell::default();
     static LAST_ID: Cell<StreamId> = const { Cell::new(0) };
 }
 
-pub fn find(id: StreamId) -> Option<Rc<Filter>> {
+fn find(id: StreamId) -> Option<Rc<Filter>> {
     OPEN.with_borrow(|open| open.get(&id).cloned())
 }
 
@@ -36,7 +36,7 @@ pub struct Filter {
 
 struct Keyed {
     id: StreamId,
-    station: Arc<Station>,
+    driver: Arc<Driver>,
     is_open: Cell<bool>,
     route_headers: bool,
     /// How much of each body Envoy is keeping, because this filter has paused it.
@@ -75,14 +75,14 @@ impl Filter {
         if (plugin.key_headers.as_ref()).is_some_and(|it| !self.stream.may_have_header(it)) {
             return Verdict::Continue;
         }
-        let station = plugin
-            .station()
+        let driver = plugin
+            .driver(&OpenStreams)
             .inspect_err(|cause| log(Level::Error, cause));
-        let (Ok(station), Some(headers)) = (station, self.stream.headers(Map::Request)) else {
+        let (Ok(driver), Some(headers)) = (driver, self.stream.headers(Map::Request)) else {
             return self.fail_closed();
         };
-        let id = self.open(station, plugin.route_headers);
-        let admission = station.report(|worker, now| {
+        let id = self.open(driver, plugin.route_headers);
+        let admission = driver.report(|worker, now| {
             self.panic_if_asked("request-headers");
             let properties = StreamProperties::new(&self.stream);
             let admission = worker.on_request(now, id, headers, !end, &properties);
@@ -112,13 +112,13 @@ impl Filter {
         }
     }
 
-    fn open(self: &Rc<Self>, station: &Arc<Station>, route_headers: bool) -> StreamId {
+    fn open(self: &Rc<Self>, driver: &Arc<Driver>, route_headers: bool) -> StreamId {
         let id = LAST_ID.get() + 1;
         LAST_ID.set(id);
         self.keyed.get_or_init(|| {
             Box::new(Keyed {
                 id,
-                station: Arc::clone(station),
+                driver: Arc::clone(driver),
                 is_open: true.into(),
                 route_headers,
                 paused: Default::default(),
@@ -130,7 +130,7 @@ impl Filter {
             })
         });
         OPEN.with_borrow_mut(|open| open.insert(id, Rc::clone(self)));
-        station.open(id);
+        driver.open(id);
         id
     }
 
@@ -139,7 +139,7 @@ impl Filter {
             return Verdict::Continue;
         };
         let piece = Piece::new(&self.stream, keyed, Body::Request);
-        let progress = keyed.station.report(|worker, now| {
+        let progress = keyed.driver.report(|worker, now| {
             self.panic_if_asked("request-body");
             if worker.wants_request_body(keyed.id) {
                 worker.on_request_body(now, keyed.id, piece.read()?, end);
@@ -157,7 +157,7 @@ impl Filter {
     /// With trailers, no piece of the body is marked as the last.
     pub fn on_request_trailers(&self) -> Verdict {
         let progress = self.keyed().map(|keyed| {
-            keyed.station.report(|worker, now| {
+            keyed.driver.report(|worker, now| {
                 if worker.wants_request_body(keyed.id) {
                     worker.on_request_body(now, keyed.id, Vec::new(), true);
                 }
@@ -180,7 +180,7 @@ impl Filter {
             let edit = |name: &str, value: Option<&str>| {
                 self.stream.set_header(Map::Response, name, value);
             };
-            (keyed.station)
+            (keyed.driver)
                 .report(|worker, now| worker.on_response_head(now, keyed.id, end, read, edit))
         })
     }
@@ -188,7 +188,7 @@ impl Filter {
     pub fn on_response_body(&self, end: bool) -> Verdict {
         self.on_response(|keyed| {
             let mut piece = Piece::new(&self.stream, keyed, Body::Response);
-            let flow = (keyed.station)
+            let flow = (keyed.driver)
                 .report(|worker, now| worker.on_response_body(now, keyed.id, &mut piece, end));
             piece.end(verdict(flow));
             flow
@@ -203,7 +203,7 @@ impl Filter {
                     .unwrap_or_default()
             };
             let remove = |name: &str| _ = self.stream.set_header(Map::ResponseTrailers, name, None);
-            (keyed.station)
+            (keyed.driver)
                 .report(|worker, now| worker.on_response_trailers(now, keyed.id, read, remove))
         })
     }
@@ -222,7 +222,7 @@ impl Filter {
 
     pub fn on_alarm(&self) {
         if let Some(keyed) = self.keyed.get() {
-            keyed.station.pump();
+            keyed.driver.pump();
         }
     }
 
@@ -234,7 +234,7 @@ impl Filter {
             .extract_if(.., |it| it.0 == id)
             .next();
         if let Some((_, ticket, _)) = lookup {
-            keyed.station.deliver(ticket, reply);
+            keyed.driver.deliver(ticket, reply);
         }
     }
 
@@ -252,9 +252,7 @@ impl Filter {
             (self.stream).set_filter_state("wasm.idempotency.outcome", outcome.as_bytes());
         }
         let lookups = keyed.lookups.take().into_iter();
-        keyed
-            .station
-            .close(keyed.id, lookups.map(|it| (it.1, it.2)));
+        keyed.driver.close(keyed.id, lookups.map(|it| (it.1, it.2)));
     }
 
     /// For a state that Envoy should never produce.

@@ -3,21 +3,21 @@
 //! One `WAIT` ends the batch. It vouches for a create that wrote. A repeat writes nothing, and a
 //! swap's reply does not show whether it was one, so those also need the barrier before the `WAIT`.
 
-use super::outbound::{Fault, Outbound};
-use super::slots::{Redirect, number};
+use super::call::{Fault, describe_error};
+use super::node::Redirect;
+use super::script::{Failure, Script, interpret};
+use super::{Node, RedisCommand, RedisValue};
 use crate::model::{Millis, Stamp, State};
-use crate::store::redis::{self, Failure, Script, describe_error};
-use crate::store::resp::{Reply, write_command};
 use crate::store::{Answer, Command, Operation, Output, StoreError};
 
-pub const BARRIER: &str = include_str!("barrier.lua");
-
 /// The refusals of a server that is not, or not yet, the primary.
-const WRONG_SERVER: [&[u8]; 4] = [b"READONLY", b"LOADING", b"MASTERDOWN", b"CLUSTERDOWN"];
+const WRONG_SERVER: [&str; 4] = ["READONLY", "LOADING", "MASTERDOWN", "CLUSTERDOWN"];
 
+/// An operation that has no result yet, and what its earlier tries have shown.
 pub struct Pending {
     pub operation: Operation,
     pub script: Script,
+    /// It is following an `ASK` redirect.
     pub asking: bool,
     /// An earlier try was applied, and not confirmed.
     pub applied: bool,
@@ -36,12 +36,6 @@ impl From<Operation> for Pending {
             rested: false,
             tries: 0,
         }
-    }
-}
-
-impl AsRef<Operation> for Pending {
-    fn as_ref(&self) -> &Operation {
-        &self.operation
     }
 }
 
@@ -65,10 +59,15 @@ impl Pending {
     /// A write that would let a request go.
     fn is_new_claim(&self) -> bool {
         let takes_key = !matches!(self.operation.command, Command::Swap(_, None));
-        takes_key && !self.applied && self.stamp().is_some_and(|it| it.state == State::Running)
+        takes_key
+            && !self.applied
+            && self
+                .stamp()
+                .is_some_and(|stamp| stamp.state == State::Running)
     }
 }
 
+/// How many replicas must hold a write, and how long `WAIT` gives them.
 #[derive(Clone, Copy)]
 pub struct Quorum {
     pub replicas: u8,
@@ -110,9 +109,9 @@ pub enum Next {
 
 impl Batch {
     pub fn new(operations: Vec<Pending>, quorum: Option<Quorum>, probing: bool) -> Self {
-        let writes = |it: &Pending| it.operation.command.write().is_some();
+        let writes = |pending: &Pending| pending.operation.command.write().is_some();
         let quorum = quorum.filter(|_| operations.iter().any(writes));
-        let needs_barrier = |it: &Pending| probing || it.needs_barrier();
+        let needs_barrier = |pending: &Pending| probing || pending.needs_barrier();
         Self {
             barrier: quorum.and_then(|_| operations.iter().rposition(needs_barrier)),
             operations,
@@ -121,61 +120,60 @@ impl Batch {
         }
     }
 
-    pub fn write(&self, namespace: &str, out: &mut Outbound) {
-        let begin = |pending: &Pending, out: &mut Outbound| {
-            if pending.asking {
-                write_command(out.next_command(), &[b"ASKING"]);
-            }
-            pending.operation.record.store_key(namespace)
-        };
-        for pending in &self.operations {
-            let key = begin(pending, out);
-            redis::with_arguments(self.command(pending), &key, pending.script, |arguments| {
-                write_command(out.next_command(), arguments)
-            });
-        }
-        if let Some(pending) = self.barrier_operation() {
-            let key = begin(pending, out);
-            let arguments: [&[u8]; 4] = [b"EVAL", BARRIER.as_bytes(), b"1", &key];
-            write_command(out.next_command(), &arguments);
-        }
-        if let Some(Quorum { replicas, patience }) = self.quorum {
-            let (replicas, patience) = (replicas.to_string(), patience.to_string());
-            let arguments = [b"WAIT", replicas.as_bytes(), patience.as_bytes()];
-            write_command(out.next_command(), &arguments);
-        }
+    /// The latest of its operations'.
+    pub fn deadline(&self) -> Millis {
+        let deadlines = self
+            .operations
+            .iter()
+            .map(|pending| pending.operation.deadline);
+        deadlines.max().unwrap_or_default()
     }
 
-    /// Takes a reply for each command that [`Self::write`] wrote.
-    pub fn read(self, replies: Vec<Reply>) -> (Proof, Vec<(Pending, Next)>) {
-        let mut replies = replies.into_iter();
-        let mut take = |pending: &Pending| replies.nth(pending.asking.into());
-        let own: Vec<_> = self.operations.iter().map(&mut take).collect();
-        let barrier = self.barrier_operation().and_then(take);
-        let proof = self.proof(barrier, replies.next());
-        // The only sign of a demotion, if every other command just read.
-        let demoted = barrier.and_then(wrong_server);
-
-        let judge = |(pending, reply): (&Pending, Option<Reply>)| {
-            let next = reply.map(|reply| self.judge(pending, reply, &proof));
-            match (next, &demoted) {
-                (Some(Next::Fail(Fault(StoreError::NotApplied, _))), Some(fault)) => {
-                    Next::Reroute(fault.clone())
-                }
-                (Some(next), _) => next,
-                (None, _) => Next::Fail(Fault(StoreError::MaybeApplied, "no reply".into())),
-            }
-        };
-        let steps: Vec<_> = self.operations.iter().zip(own.clone()).map(judge).collect();
-        let mut operations = self.operations;
-        for ((pending, step), reply) in operations.iter_mut().zip(&steps).zip(own) {
-            match (step, reply) {
-                (Next::Repeat, Some(Reply::Error(_))) => pending.script = Script::InFull,
-                (Next::Repeat, _) => pending.applied |= !(self.probing && pending.is_new_claim()),
-                _ => {}
-            }
+    pub fn commands(&self, namespace: &str) -> Vec<RedisCommand> {
+        let mut commands = Vec::with_capacity(self.operations.len() + 2);
+        let key = |pending: &Pending| pending.operation.record.store_key(namespace);
+        for pending in &self.operations {
+            let command = self.command(pending).clone();
+            commands.extend(pending.asking.then_some(RedisCommand::Asking));
+            commands.push(RedisCommand::Record(key(pending), command, pending.script));
         }
-        (proof, operations.into_iter().zip(steps).collect())
+        if let Some(pending) = self.barrier_operation() {
+            commands.extend(pending.asking.then_some(RedisCommand::Asking));
+            commands.push(RedisCommand::Barrier(key(pending)));
+        }
+        if let Some(Quorum { replicas, patience }) = self.quorum {
+            commands.push(RedisCommand::Wait { replicas, patience });
+        }
+        commands
+    }
+
+    /// Takes `node`'s reply to each of [`Self::commands`].
+    pub fn read(mut self, node: &Node, values: Vec<RedisValue>) -> (Proof, Vec<(Pending, Next)>) {
+        let mut values = values.into_iter();
+        let mut take = |pending: &Pending| values.nth(pending.asking.into());
+        let replies: Vec<_> = self.operations.iter().map(&mut take).collect();
+        let barrier = self.barrier_operation().and_then(take);
+        let proof = self.proof(node, barrier.as_ref(), values.next());
+        // The only sign of a demotion, if every other command just read.
+        let demotion = barrier.as_ref().and_then(wrong_server);
+
+        let operations = std::mem::take(&mut self.operations);
+        let steps = operations
+            .into_iter()
+            .zip(replies)
+            .map(|(mut pending, reply)| {
+                let next = reply.map(|reply| self.judge(node, &mut pending, reply, &proof));
+                let next = match (next, &demotion) {
+                    (Some(Next::Fail(Fault(StoreError::NotApplied, _))), Some(fault)) => {
+                        Next::Reroute(fault.clone())
+                    }
+                    (Some(next), _) => next,
+                    (None, _) => Next::Fail(Fault::in_doubt("no reply")),
+                };
+                (pending, next)
+            });
+        let steps = steps.collect();
+        (proof, steps)
     }
 
     fn barrier_operation(&self) -> Option<&Pending> {
@@ -193,75 +191,74 @@ impl Batch {
         }
     }
 
-    fn proof(&self, barrier: Option<Reply>, wait: Option<Reply>) -> Proof {
+    fn proof(&self, node: &Node, barrier: Option<&RedisValue>, wait: Option<RedisValue>) -> Proof {
         let Some(Quorum { replicas, patience }) = self.quorum else {
             return Proof::Unneeded;
         };
-        let holding = wait.and_then(number::<u64>).unwrap_or(0);
+        let holding: u64 = wait.as_ref().and_then(RedisValue::as_number).unwrap_or(0);
+        // Then the barrier can be tried again, on another operation's key.
+        let is_about_the_key = |message: &str| {
+            message.starts_with("WRONGTYPE") || Redirect::read(message, node).is_some()
+        };
         match (barrier, wait) {
-            (_, Some(Reply::Error(message))) => Proof::Lacking(describe_error(message)),
+            (_, Some(RedisValue::Error(message))) => Proof::Lacking(describe_error(&message)),
             _ if holding < replicas.into() => Proof::Lacking(format!(
                 "{holding} of {replicas} replicas confirming within {patience} ms"
             )),
-            (Some(Reply::Line(b"1")), _) => Proof::Everything,
+            (Some(RedisValue::Integer(1)), _) => Proof::Everything,
             // Such as a missing right, which no repeat would cure.
-            (Some(Reply::Error(message)), _) if !is_about_the_key(message) => {
+            (Some(RedisValue::Error(message)), _) if !is_about_the_key(message) => {
                 Proof::Lacking(describe_error(message))
             }
             _ => Proof::OwnWrites,
         }
     }
 
-    fn judge(&self, pending: &Pending, reply: Reply, proof: &Proof) -> Next {
-        if let Reply::Error(message) = reply
-            && let Some(redirect) = Redirect::read(message)
-        {
+    fn judge(&self, node: &Node, pending: &mut Pending, reply: RedisValue, proof: &Proof) -> Next {
+        let error = reply.as_error();
+        if let Some(redirect) = error.and_then(|message| Redirect::read(message, node)) {
             return Next::Follow(redirect);
         }
-        if let Some(fault) = wrong_server(reply) {
+        if let Some(fault) = wrong_server(&reply) {
             return Next::Reroute(fault);
         }
-        let answer = match redis::interpret(self.command(pending), reply) {
+        let is_error = error.is_some();
+        let answer = match interpret(self.command(pending), reply) {
             Ok(answer) => answer,
-            Err(Failure::NoScript) => return Next::Repeat,
-            Err(Failure::Error(error, cause)) => return Next::Fail(Fault(error, cause)),
+            Err(Failure::Fault(fault)) => return Next::Fail(fault),
+            Err(Failure::NoScript) => {
+                pending.script = Script::InFull;
+                return Next::Repeat;
+            }
         };
         // Only a write or its refusal needs proof. What another request reads may yet be lost,
         // but that request can run only after a write of its own.
         let command = &pending.operation.command;
-        let is_anothers = |value: &[u8]| Stamp::of(value) != pending.stamp();
         let needs_none = match (command, &answer) {
             (Command::Read, _) => true,
-            (Command::Create(_), Answer::Found { value, .. }) => is_anothers(value),
+            (Command::Create(_), Answer::Found { value, .. }) => {
+                Stamp::of(value) != pending.stamp()
+            }
             // The key is of another type, which no write of ours can change.
-            _ => matches!(reply, Reply::Error(_)),
+            _ => is_error,
         };
         let wrote = matches!((command, &answer), (Command::Create(_), Answer::Written));
         match (proof, self.only_reads(pending)) {
             _ if needs_none => Next::Report(answer),
-            (Proof::Lacking(cause), true) => {
-                Next::Fail(Fault(StoreError::NotApplied, cause.clone()))
-            }
-            (Proof::Lacking(cause), _) => {
-                Next::Fail(Fault(StoreError::MaybeApplied, cause.clone()))
-            }
+            (Proof::Lacking(cause), true) => Next::Fail(Fault::not_applied(cause)),
+            (Proof::Lacking(cause), false) => Next::Fail(Fault::in_doubt(cause)),
             (_, true) => Next::Repeat,
-            (Proof::OwnWrites, _) if !wrote => Next::Repeat,
+            (Proof::OwnWrites, _) if !wrote => {
+                pending.applied = true;
+                Next::Repeat
+            }
             (Proof::Unneeded | Proof::Everything | Proof::OwnWrites, _) => Next::Report(answer),
         }
     }
 }
 
-fn wrong_server(reply: Reply) -> Option<Fault> {
-    match reply {
-        Reply::Error(message) if WRONG_SERVER.iter().any(|it| message.starts_with(it)) => {
-            Some(Fault::refusal(message))
-        }
-        _ => None,
-    }
-}
-
-/// Then the barrier can be tried again, on another operation's key.
-fn is_about_the_key(message: &[u8]) -> bool {
-    message.starts_with(b"WRONGTYPE") || Redirect::read(message).is_some()
+fn wrong_server(reply: &RedisValue) -> Option<Fault> {
+    let message = reply.as_error()?;
+    let is_wrong = WRONG_SERVER.iter().any(|code| message.starts_with(code));
+    is_wrong.then(|| Fault::not_applied(describe_error(message)))
 }

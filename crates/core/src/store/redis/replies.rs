@@ -1,12 +1,9 @@
-//! What follows from a callout's replies: results, redirects, repeats and a new layout.
+//! What follows from a call's reply: results, redirects, repeats and a new layout.
 
-use super::Direct;
 use super::batch::{Batch, Next, Pending, Proof};
-use super::finder::Question;
-use super::outbound::Fault;
-use super::slots::Node;
+use super::discovery::QueryNumber;
+use super::{Fault, Node, RedisStore, RedisValue};
 use crate::model::Millis;
-use crate::store::resp::Reply;
 use crate::store::{Output, StoreError};
 
 /// Redirects and repeats, for one operation.
@@ -14,40 +11,39 @@ const MAX_TRIES: u8 = 6;
 /// How long an operation that met the wrong server waits for news of the right one.
 const REST: Millis = 100;
 
-impl Direct {
+impl RedisStore {
     /// Like the others here, it returns the cause of a failure, for the log.
-    pub(super) fn learn(
+    pub(super) fn learn_layout(
         &mut self,
-        question: Question,
-        replies: Result<Vec<Reply>, Fault>,
+        number: QueryNumber,
+        from: &Node,
+        values: Result<Vec<RedisValue>, Fault>,
     ) -> Option<String> {
-        let changed = match self.finder.hear(question, replies) {
-            Ok(changed) => changed,
+        let has_changed = match self.discovery.on_answer(number, from, values) {
+            Ok(has_changed) => has_changed,
             Err(Fault(_, cause)) => return Some(cause),
         };
-        if changed {
-            let queued = self
-                .lanes
-                .values_mut()
-                .flat_map(|it| it.queue.take(usize::MAX));
-            self.unrouted.extend(queued);
+        if has_changed {
+            for lane in self.lanes.values_mut() {
+                self.unrouted.extend(lane.queue.take(usize::MAX));
+            }
         }
-        let is_called = |node: &Node| self.calls.values().any(|it| it.envelope.node == *node);
+        let is_called = |node: &Node| self.sent.values().any(|call| call.node == *node);
         self.lanes.retain(|node, lane| {
-            !lane.queue.is_empty() || is_called(node) || self.finder.layout.has_primary(node)
+            !lane.queue.is_empty() || is_called(node) || self.discovery.layout.has_primary(node)
         });
         None
     }
 
-    pub(super) fn settle(
+    pub(super) fn end_batch(
         &mut self,
         now: Millis,
         from: &Node,
         batch: Batch,
-        replies: Result<Vec<Reply>, Fault>,
+        values: Result<Vec<RedisValue>, Fault>,
     ) -> Option<String> {
-        let (proof, steps) = match replies {
-            Ok(replies) => batch.read(replies),
+        let (proof, steps) = match values {
+            Ok(values) => batch.read(from, values),
             Err(fault) => {
                 let next = |pending| match fault.0 {
                     StoreError::NotApplied => (pending, Next::Reroute(fault.clone())),
@@ -71,8 +67,8 @@ impl Direct {
             Proof::OwnWrites | Proof::Unneeded => {}
         }
         // Late failures from a former primary say nothing against the layout.
-        if cause.is_some() && self.finder.layout.has_primary(from) {
-            self.finder.doubt();
+        if cause.is_some() && self.discovery.layout.has_primary(from) {
+            self.discovery.doubt();
         }
         cause
     }
@@ -85,10 +81,7 @@ impl Direct {
         next: Next,
     ) -> Option<String> {
         pending.tries += 1;
-        let not_applied = |cause: &str| Fault(StoreError::NotApplied, cause.into());
-        if matches!(next, Next::Follow(_)) && std::mem::take(&mut self.may_be_cluster) {
-            self.finder.take_for_cluster(self.login.clone());
-        }
+        let may_follow = matches!(next, Next::Follow(_)) && self.discovery.accept_redirect();
         let Fault(error, cause) = match next {
             Next::Report(answer) => {
                 self.outputs
@@ -96,11 +89,11 @@ impl Direct {
                 return None;
             }
             Next::Fail(fault) => fault,
-            Next::Follow(_) if !self.finder.is_cluster() => {
-                not_applied(r#"a redirect; this is a Redis Cluster, so set topology to "cluster""#)
-            }
+            Next::Follow(_) if !may_follow => Fault::not_applied(
+                r#"a redirect; this is a Redis Cluster, so set topology to "cluster""#,
+            ),
             Next::Repeat | Next::Follow(_) if pending.tries >= MAX_TRIES => {
-                not_applied("too many redirects or repeats")
+                Fault::not_applied("too many redirects or repeats")
             }
             Next::Repeat => {
                 self.lane(from.clone()).queue.push(pending);
@@ -108,7 +101,7 @@ impl Direct {
             }
             Next::Follow(redirect) => {
                 if !redirect.asking {
-                    self.finder.doubt();
+                    self.discovery.doubt();
                 }
                 pending.asking = redirect.asking;
                 self.lane(redirect.to).queue.push(pending);
@@ -117,7 +110,7 @@ impl Direct {
             Next::Reroute(fault) => {
                 self.lane(from.clone()).reconnect(now);
                 // At its deadline it would be taken for a call that may have been applied.
-                let rest = REST.min(self.timeout / 10);
+                let rest = REST.min(self.options.timeout / 10);
                 let has_time = now + 2 * rest < pending.operation.deadline;
                 if has_time && !std::mem::replace(&mut pending.rested, true) {
                     let until = now + rest;

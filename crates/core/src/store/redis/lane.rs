@@ -1,9 +1,9 @@
-//! The queue of one primary. Each has its own callouts, so a sick shard holds up no other.
+//! The queue of one primary. Each has its own calls, so a sick shard holds up no other.
 
-use super::batch::{Batch, Pending, Quorum};
+use super::batch::{Batch, Quorum};
+use super::pacing::Pacing;
+use super::queue::Queue;
 use crate::model::Millis;
-use crate::store::pacing::Pacing;
-use crate::store::queue::{Limits, Queue};
 
 const MAX_CALLS: usize = 64;
 /// Between batches while the replicas are silent, since each then holds a connection for long.
@@ -12,21 +12,21 @@ const PROBE_SPACING: Millis = 50;
 const RECONNECT_SPACING: Millis = 500;
 
 pub struct Lane {
-    pub queue: Queue<Pending>,
+    pub queue: Queue,
     pub pacing: Pacing,
     /// When the lane last left its connections for new ones.
     pub reconnected_at: Option<Millis>,
     /// The last `WAIT` fell short.
     pub unconfirmed: bool,
-    /// The last callout failed.
+    /// The last call failed.
     pub failing: bool,
     last_sent: Millis,
 }
 
 impl Lane {
-    pub fn new(limits: Limits, store_timeout: Millis) -> Self {
+    pub fn new(largest_response: usize, store_timeout: Millis) -> Self {
         Self {
-            queue: Queue::new(limits),
+            queue: Queue::new(largest_response),
             pacing: Pacing::new(MAX_CALLS, store_timeout),
             reconnected_at: None,
             unconfirmed: false,
@@ -35,24 +35,24 @@ impl Lane {
         }
     }
 
-    /// A batch, its size in bytes and its number in `pacing`. `requests` is this lane's share.
+    /// A batch and its number in `pacing`. `requests` is this lane's share.
     pub fn next_batch(
         &mut self,
         now: Millis,
         requests: usize,
         quorum: Option<Quorum>,
-    ) -> Option<(Batch, usize, u64)> {
+    ) -> Option<(Batch, u64)> {
         if self.queue.is_empty() || !self.pacing.has_room() {
             return None;
         }
-        let next = self.queue.measure();
+        let next = self.queue.next_batch_size();
         let spaced = self.unconfirmed && now < self.last_sent + PROBE_SPACING;
         if !next.is_full && (spaced || self.pacing.should_wait(now, next.commands, requests)) {
             return None;
         }
         self.last_sent = now;
         let batch = Batch::new(self.queue.take(next.commands), quorum, self.unconfirmed);
-        Some((batch, next.bytes, self.pacing.on_sent(now)))
+        Some((batch, self.pacing.on_sent(now)))
     }
 
     /// The address may now lead to another server than the open connections do.

@@ -2,16 +2,16 @@
 
 use crate::model::Millis;
 
-/// A callout that has taken this long may be stuck, so nothing waits for it.
+/// A call that has taken this long may be stuck, so nothing waits for it.
 const PROMPT_REPLY: Millis = 10;
 /// A batch stops waiting once it has a command for one in this many of the worker's keyed requests.
 /// Larger ones would leave the worker idle while they are out.
 const GATHERED_SHARE: usize = 3;
 
-/// Counts a store's callouts. Each has a serial number.
+/// Counts a lane's calls. Each has a serial number.
 pub struct Pacing {
     max_calls: usize,
-    /// At this distance apart, the rationed callouts last as long as the first of them can.
+    /// At this distance apart, the rationed calls last as long as the first of them can.
     spacing: Millis,
     in_flight: usize,
     newest: u64,
@@ -37,11 +37,11 @@ impl Pacing {
 
     pub fn should_wait(&self, now: Millis, commands: usize, requests: usize) -> bool {
         let since = now.saturating_sub(self.last_sent);
-        // A callout costs Envoy nearly as much as a request, so fewer and larger ones are faster.
+        // On Wasm a call costs Envoy nearly as much as a request, so fewer and larger ones are faster.
         let gathers = self.newest_is_out
             && since < PROMPT_REPLY.min(self.spacing)
             && commands < requests / GATHERED_SHARE;
-        // One key of a silent shard stalls its whole callout. The other shards need the rest.
+        // One key of a silent shard stalls its whole call. The other shards need the rest.
         let rations = self.in_flight >= unrationed(self.max_calls) && since < self.spacing;
         gathers || rations
     }

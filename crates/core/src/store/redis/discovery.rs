@@ -1,0 +1,270 @@
+//! Learns where the primaries are, by asking a Sentinel or a node of the cluster.
+
+use std::sync::Arc;
+
+use super::call::{Fault, describe_error};
+use super::{Destination, Layout, Node, RedisCommand, RedisValue, StoreCall};
+use crate::model::Millis;
+
+/// A Sentinel leaves the old primary writable for seconds, so nothing but asking shows the change.
+const SENTINEL_REFRESH: Millis = 500;
+/// A cluster's nodes redirect, so this only matters when one has vanished.
+const CLUSTER_REFRESH: Millis = 3000;
+/// This long past its refresh, a layout is too old to try: the worker has been idle.
+const STALE_AFTER: Millis = 1000;
+/// Between queries, while something fails.
+const SPACING: Millis = 200;
+const MAX_OPEN_QUERIES: usize = 8;
+/// Operations wait for this many servers to fail, one straight after another.
+const PROMPT_TRIES: u8 = 5;
+/// Each keeps a connection to whichever configured address the host chose for it.
+const GENERATIONS: usize = 8;
+
+pub struct Discovery {
+    pub layout: Layout,
+    source: Source,
+    timeout: Millis,
+    /// Whom to ask. Sentinels take turns, since one that is cut off never learns that it is wrong.
+    turn: usize,
+    /// Of the layout. Sentinels raise it with each failover.
+    epoch: u64,
+    /// How many answers in a row have had a lower epoch.
+    outdated_answers: usize,
+    is_doubted: bool,
+    last_asked: Option<Millis>,
+    open_queries: usize,
+    newest_query: QueryNumber,
+    newest_answer: QueryNumber,
+    /// Set while the layout is too old to use.
+    wait: Option<Wait>,
+}
+
+/// Who says where the primary is.
+#[derive(PartialEq)]
+pub enum Source {
+    /// It is at the configured address.
+    Settings,
+    /// The same, unless that turns out to be a node of a cluster.
+    SettingsUntilRedirected,
+    /// With the primary's name.
+    Sentinel(Arc<str>),
+    Cluster,
+}
+
+#[derive(Clone, Copy)]
+struct Wait {
+    until: Millis,
+    tries_left: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct QueryNumber(u64);
+
+impl Discovery {
+    pub fn new(source: Source, timeout: Millis) -> Self {
+        Self {
+            layout: match source {
+                Source::Sentinel(_) | Source::Cluster => Layout::default(),
+                _ => Layout::whole(Node::Configured),
+            },
+            source,
+            timeout,
+            turn: 0,
+            epoch: 0,
+            outdated_answers: 0,
+            is_doubted: false,
+            last_asked: None,
+            open_queries: 0,
+            newest_query: QueryNumber(0),
+            newest_answer: QueryNumber(0),
+            wait: None,
+        }
+    }
+
+    /// A server has redirected a command. False if the settings say that it is no cluster.
+    pub fn accept_redirect(&mut self) -> bool {
+        if self.source == Source::SettingsUntilRedirected {
+            self.source = Source::Cluster;
+        }
+        self.source == Source::Cluster
+    }
+
+    /// A primary has failed or redirected, so the next query comes sooner.
+    pub fn doubt(&mut self) {
+        self.is_doubted = true;
+    }
+
+    /// Whether operations should wait for an answer.
+    pub fn is_awaited(&self, now: Millis) -> bool {
+        self.wait.is_some_and(|wait| now < wait.until)
+    }
+
+    /// Call it only while operations are waiting or failing, so that an idle worker asks nothing.
+    pub fn next_query(
+        &mut self,
+        now: Millis,
+        is_failing: impl Fn(&Node) -> bool,
+    ) -> Option<(StoreCall, QueryNumber)> {
+        let refresh = match self.source {
+            Source::Sentinel(_) => SENTINEL_REFRESH,
+            Source::Cluster => CLUSTER_REFRESH,
+            _ => return None,
+        };
+        let since = (self.last_asked).map_or(Millis::MAX, |at| now.saturating_sub(at));
+        let is_unsure = self.is_doubted || self.newest_answer < self.newest_query;
+        let spacing = match (self.is_awaited(now), self.open_queries) {
+            (true, 0) => 0,
+            _ if is_unsure => SPACING,
+            _ => refresh,
+        };
+        if since < spacing || self.open_queries >= MAX_OPEN_QUERIES {
+            return None;
+        }
+        if since > refresh + STALE_AFTER {
+            self.wait = Some(Wait {
+                until: now + self.timeout / 2,
+                tries_left: PROMPT_TRIES,
+            });
+        }
+        let moves_on = is_unsure || self.source != Source::Cluster;
+        self.turn = self.turn.wrapping_add(moves_on.into());
+        (self.is_doubted, self.last_asked) = (false, Some(now));
+        self.open_queries += 1;
+        self.newest_query.0 += 1;
+        let commands = match &self.source {
+            Source::Sentinel(name) => vec![
+                RedisCommand::SentinelState(Arc::clone(name)),
+                RedisCommand::SentinelAddress(Arc::clone(name)),
+            ],
+            _ => vec![RedisCommand::ClusterSlots],
+        };
+        let call = StoreCall {
+            to: self.whom_to_ask(is_failing),
+            commands,
+            timeout: self.timeout,
+        };
+        Some((call, self.newest_query))
+    }
+
+    /// Every other turn is a configured address's, in case all the known members have been replaced.
+    fn whom_to_ask(&self, is_failing: impl Fn(&Node) -> bool) -> Destination {
+        let members = self.layout.members.iter();
+        let members: Vec<_> = members.filter(|node| !is_failing(node)).collect();
+        let (round, is_members_turn) = (self.turn / 2, self.turn % 2 == 1);
+        let index = round.checked_rem(members.len()).filter(|_| is_members_turn);
+        let (node, generation) = match index.and_then(|index| members.get(index)) {
+            Some(&member) => (member.clone(), 0),
+            None => (Node::Configured, (self.turn % GENERATIONS) as u64),
+        };
+        Destination { node, generation }
+    }
+
+    /// Returns whether the layout has changed.
+    pub fn on_answer(
+        &mut self,
+        number: QueryNumber,
+        speaker: &Node,
+        values: Result<Vec<RedisValue>, Fault>,
+    ) -> Result<bool, Fault> {
+        self.open_queries = self.open_queries.saturating_sub(1);
+        let answer =
+            values.and_then(|values| self.read(speaker, &values).map_err(Fault::not_applied));
+        self.wait = self.wait.filter(|_| answer.is_err()).and_then(|wait| {
+            let tries_left = wait.tries_left.checked_sub(1)?;
+            Some(Wait { tries_left, ..wait })
+        });
+        let (epoch, layout) = answer?;
+        if number < self.newest_answer {
+            return Ok(false);
+        }
+        self.newest_answer = number;
+        // Once all have had their turn and none knows the epoch, they have been set up anew.
+        if epoch < self.epoch && self.outdated_answers < GENERATIONS {
+            self.outdated_answers += 1;
+            return Ok(false);
+        }
+        (self.epoch, self.outdated_answers) = (epoch, 0);
+        let has_changed = layout != self.layout;
+        self.layout = layout;
+        Ok(has_changed)
+    }
+
+    /// The epoch and the layout, or why the answer has none.
+    fn read(&self, speaker: &Node, values: &[RedisValue]) -> Result<(u64, Layout), String> {
+        let error = values.iter().find_map(RedisValue::as_error);
+        match (&self.source, values, error) {
+            (Source::Sentinel(name), [_, RedisValue::Nil], _) => {
+                Err(format!("a Sentinel that knows no primary named {name:?}"))
+            }
+            (_, _, Some(message)) => Err(describe_error(message)),
+            (_, [state, address], _) => {
+                let primary =
+                    Node::listed(address, speaker).filter(|node| matches!(node, Node::At(..)));
+                let answer = epoch_of(state).zip(primary.map(Layout::whole));
+                answer.ok_or_else(|| "a reply that is not a Sentinel's".into())
+            }
+            _ => {
+                let layout = values
+                    .first()
+                    .and_then(|slots| Layout::of_cluster(slots, speaker));
+                let layout = layout.filter(|layout| !layout.is_empty());
+                Ok((
+                    0,
+                    layout.ok_or("a node that names no address for any slot")?,
+                ))
+            }
+        }
+    }
+}
+
+fn epoch_of(sentinel_state: &RedisValue) -> Option<u64> {
+    let name = RedisValue::Bytes(b"config-epoch".into());
+    let mut rest = sentinel_state
+        .as_list()?
+        .iter()
+        .skip_while(|value| **value != name);
+    rest.nth(1)?.as_number()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The primary that is believed after each Sentinel's answer.
+    fn believed(answers: &[(u8, &str)]) -> String {
+        let mut discovery = Discovery::new(Source::Sentinel("records".into()), 1000);
+        let list = |texts: [&str; 2]| {
+            RedisValue::List(texts.map(|text| RedisValue::Bytes(text.into())).into())
+        };
+        let hear = |(turn, (epoch, host)): (usize, &(u8, &str))| {
+            let now = turn as Millis * SENTINEL_REFRESH;
+            let (_, number) = discovery.next_query(now, |_| false).unwrap();
+            let values = vec![
+                list(["config-epoch", &epoch.to_string()]),
+                list([host, "1"]),
+            ];
+            discovery
+                .on_answer(number, &Node::Configured, Ok(values))
+                .unwrap();
+            discovery
+                .layout
+                .owner_of(b"")
+                .unwrap()
+                .to_string()
+                .replace(":1", "")
+        };
+        answers.iter().enumerate().map(hear).collect()
+    }
+
+    #[test]
+    fn a_sentinel_that_missed_the_failover_is_not_believed() {
+        let answers = [(0, "a"), (1, "b"), (0, "a"), (0, "a")].repeat(5);
+        assert_eq!(believed(&answers), format!("a{}", "b".repeat(19)));
+    }
+
+    #[test]
+    fn sentinels_that_were_set_up_anew_are_believed_in_the_end() {
+        let answers = [&[(5, "a")][..], &[(0, "b"); 10]].concat();
+        assert_eq!(believed(&answers), "aaaaaaaaabb");
+    }
+}

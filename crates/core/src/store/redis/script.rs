@@ -1,0 +1,108 @@
+//! The store's three commands as Redis commands, and Redis's replies as their answers. A create is
+//! a plain `SET`; the others run `swap.lua`.
+
+use super::RedisValue;
+use super::call::{Fault, describe_error};
+use crate::store::{Answer, Command, NEVER};
+
+const SCRIPT: &str = include_str!("swap.lua");
+const SCRIPT_SHA1: &str = "d8cdf546e1d6d041554a9d8ea30ab5aea453f163";
+
+/// How a command names `swap.lua`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Script {
+    ByHash,
+    /// After NOSCRIPT. Unlike `SCRIPT LOAD`, this needs no further right and no further command.
+    InFull,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Failure {
+    NoScript,
+    Fault(Fault),
+}
+
+pub fn with_words<T>(
+    command: &Command,
+    key: &[u8],
+    script: Script,
+    send: impl FnOnce(&[&[u8]]) -> T,
+) -> T {
+    let [eval, script]: [&[u8]; 2] = match script {
+        Script::ByHash => [b"EVALSHA", SCRIPT_SHA1.as_bytes()],
+        Script::InFull => [b"EVAL", SCRIPT.as_bytes()],
+    };
+    let Some(write) = command.write() else {
+        return send(&[eval, script, b"1", key]);
+    };
+    let (mut digits, mut more_digits) = (itoa::Buffer::new(), itoa::Buffer::new());
+    let (value, expiry) = (&write.value[..], digits.format(write.expires_in).as_bytes());
+    match command {
+        Command::Swap(_, Some(prior)) => {
+            let most = more_digits.format(prior.max_expires_in).as_bytes();
+            send(&[eval, script, b"1", key, value, expiry, &prior.stamp, most])
+        }
+        Command::Swap(_, None) => send(&[eval, script, b"1", key, value, expiry]),
+        _ => send(&[b"SET", key, value, b"NX", b"GET", b"PX", expiry]),
+    }
+}
+
+pub fn interpret(command: &Command, reply: RedisValue) -> Result<Answer, Failure> {
+    let answer = match (command, reply) {
+        (_, RedisValue::Error(message)) => return interpret_error(&message),
+        (Command::Create(_), RedisValue::Nil) => Some(Answer::Written),
+        (Command::Create(_), RedisValue::Bytes(value)) => Some(Answer::Found {
+            value,
+            expires_in: None,
+        }),
+        (_, RedisValue::Bytes(reply)) => match (command, &reply[..]) {
+            (Command::Read, b"A") => Some(Answer::Absent),
+            (Command::Swap(..), b"W") => Some(Answer::Written),
+            (Command::Swap(..), b"R") => Some(Answer::Refused),
+            _ => found(reply),
+        },
+        _ => None,
+    };
+    answer.ok_or_else(|| Failure::Fault(Fault::in_doubt("an unexpected reply")))
+}
+
+/// From `F`, the milliseconds that the key has left, a space and the record.
+fn found(mut reply: Vec<u8>) -> Option<Answer> {
+    let space = memchr::memchr(b' ', &reply)?;
+    let digits = reply.get(..space)?.strip_prefix(b"F")?;
+    let expires_in = Some(str::from_utf8(digits).ok()?.parse().ok()?);
+    reply.drain(..=space);
+    Some(Answer::Found {
+        value: reply,
+        expires_in,
+    })
+}
+
+fn interpret_error(message: &str) -> Result<Answer, Failure> {
+    let code = message.split(' ').next().unwrap_or_default();
+    // Redis starts a refusal with a code in capitals. Any other error comes from a proxy before it.
+    let is_refusal = !code.is_empty() && code.bytes().all(|byte| byte.is_ascii_uppercase());
+    match code {
+        "NOSCRIPT" => Err(Failure::NoScript),
+        // Something that is not ours holds the key: an unreadable record, not an absent one.
+        "WRONGTYPE" => Ok(Answer::Found {
+            value: Vec::new(),
+            expires_in: Some(NEVER),
+        }),
+        _ if is_refusal => Err(Failure::Fault(Fault::not_applied(describe_error(message)))),
+        _ => Err(Failure::Fault(Fault::in_doubt(describe_error(message)))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hash_is_the_scripts() {
+        assert_eq!(
+            sha1_smol::Sha1::from(SCRIPT).digest().to_string(),
+            SCRIPT_SHA1
+        );
+    }
+}

@@ -1,0 +1,359 @@
+//! Drives the core's worker for one of Envoy's threads.
+//!
+//! Replies and ticks come from the background thread, and wait in the mailbox. To **pump** is to
+//! give the worker that mail and carry out its commands. Envoy runs module code only for a live
+//! stream, so the newest open one lends its **alarm**, which wakes the driver on Envoy's thread.
+//! With no stream open only store calls are left, and whichever thread brings mail pumps.
+//!
+//! The state is locked before the mailbox, and never across a call that can run Envoy's hooks.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use idempotency_core::model::{Callout, Millis, Reply, StreamId, TICK};
+use idempotency_core::store::redis::{StoreCall, StoreReply};
+use idempotency_core::{CallTicket, Command, Load, Report, Worker};
+use idempotency_io::Pool;
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+
+use crate::abi::{Alarm, Level, Stat, contain, log};
+use crate::metrics::Metrics;
+use crate::{guard, lock, now};
+
+/// After this many, Envoy gets to poll its sockets, so that work which has started finishes while
+/// it is still in the processor's cache.
+const STREAM_ACTIONS: usize = 12;
+/// A pump that had to wait goes on for this part of its wait, or other traffic could starve it.
+const WAIT_PER_SHARE: Millis = 3;
+
+/// What a driver needs of the streams that are open on its thread. One that has closed is ignored.
+pub trait Streams: Sync {
+    fn alarm(&self, id: StreamId) -> Option<Alarm>;
+
+    fn perform(&self, command: Command);
+
+    /// A callout needs an open stream: the one that wants it, or else `other`.
+    fn look_up(
+        &self,
+        other: Option<StreamId>,
+        ticket: CallTicket,
+        callout: Callout,
+    ) -> Result<(), &'static str>;
+
+    /// For the stream's access log.
+    fn note(&self, report: Report);
+
+    /// Envoy takes a histogram's values only through a stream.
+    fn record(&self, id: StreamId, histogram: Stat, value: u64);
+}
+
+pub struct Driver {
+    streams: &'static dyn Streams,
+    state: Mutex<DriverState>,
+    mailbox: Mutex<Mailbox>,
+    /// `None` with the memory store.
+    redis: Option<Pool>,
+    metrics: Arc<Metrics>,
+    runtime: Handle,
+}
+
+struct DriverState {
+    worker: Worker,
+    open_streams: BTreeSet<StreamId>,
+    /// The stream whose alarm the mailbox has.
+    lender: Option<StreamId>,
+    /// Lookups whose stream has closed. Others may be waiting for the answer.
+    stranded: Vec<(CallTicket, Callout)>,
+    /// It keeps this driver alive until the worker is idle.
+    ticker: Option<AbortHandle>,
+    /// As the gauges have it.
+    load: Load,
+    cut_short_at: Option<Millis>,
+}
+
+#[derive(Default)]
+struct Mailbox {
+    replies: Vec<Mail>,
+    tick: bool,
+    alarm: Option<Alarm>,
+    pump: Pump,
+}
+
+enum Mail {
+    Lookup(CallTicket, Reply),
+    Store(u64, StoreReply),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Pump {
+    #[default]
+    Stopped,
+    Due,
+    Running,
+    /// There is more to do. The alarm will come when Envoy has done what the last pump left it.
+    Yielding,
+}
+
+impl Mailbox {
+    /// False if no stream is open.
+    fn ring(&mut self) -> bool {
+        if let (Some(alarm), Pump::Stopped) = (&self.alarm, self.pump) {
+            alarm.ring();
+            self.pump = Pump::Due;
+        }
+        self.alarm.is_some()
+    }
+}
+
+impl Driver {
+    pub fn new(
+        worker: Worker,
+        streams: &'static dyn Streams,
+        redis: Option<Pool>,
+        metrics: Arc<Metrics>,
+        runtime: Handle,
+    ) -> Arc<Self> {
+        let state = DriverState {
+            worker,
+            open_streams: BTreeSet::new(),
+            lender: None,
+            stranded: Vec::new(),
+            ticker: None,
+            load: Load::default(),
+            cut_short_at: None,
+        };
+        Arc::new(Self {
+            state: Mutex::new(state),
+            mailbox: Mutex::default(),
+            streams,
+            redis,
+            metrics,
+            runtime,
+        })
+    }
+
+    /// Before the worker hears of it.
+    pub fn open(&self, stream: StreamId) {
+        let mut state = lock(&self.state);
+        state.open_streams.insert(stream);
+        if state.lender.is_none() {
+            self.borrow_alarm(&mut state);
+        }
+    }
+
+    /// Tells the worker something about an open stream. The commands wait until Envoy's loop has
+    /// turned, so that this turn's store commands can share a call.
+    pub fn report<T>(self: &Arc<Self>, report: impl FnOnce(&mut Worker, Millis) -> T) -> T {
+        let mut state = lock(&self.state);
+        let answer = report(&mut state.worker, now());
+        self.pass_on_reports(&mut state);
+        if state.worker.has_work() {
+            lock(&self.mailbox).ring();
+        }
+        self.keep_ticking(&mut state);
+        answer
+    }
+
+    pub fn close(
+        self: &Arc<Self>,
+        stream: StreamId,
+        lookups: impl Iterator<Item = (CallTicket, Callout)>,
+    ) {
+        let mut state = lock(&self.state);
+        state.open_streams.remove(&stream);
+        state.stranded.extend(lookups);
+        if state.lender == Some(stream) {
+            self.borrow_alarm(&mut state);
+        }
+        state.worker.on_close(now(), stream);
+        self.pass_on_reports(&mut state);
+        if state.lender.is_none() {
+            self.pump_alone(&mut state);
+        } else if state.worker.has_work() || !state.stranded.is_empty() {
+            lock(&self.mailbox).ring();
+        }
+    }
+
+    pub fn deliver(self: &Arc<Self>, ticket: CallTicket, reply: Reply) {
+        self.post(|mailbox| mailbox.replies.push(Mail::Lookup(ticket, reply)));
+    }
+
+    fn post(self: &Arc<Self>, put: impl FnOnce(&mut Mailbox)) {
+        let mut mailbox = lock(&self.mailbox);
+        put(&mut mailbox);
+        if mailbox.ring() {
+            return;
+        }
+        drop(mailbox);
+        let mut state = lock(&self.state);
+        if !lock(&self.mailbox).ring() {
+            self.pump_alone(&mut state);
+        }
+    }
+
+    fn borrow_alarm(&self, state: &mut DriverState) {
+        state.lender = state.open_streams.last().copied();
+        let mut mailbox = lock(&self.mailbox);
+        mailbox.alarm = state.lender.and_then(|id| self.streams.alarm(id));
+        // What the last one was to bring will never come.
+        if matches!(mailbox.pump, Pump::Due | Pump::Yielding) {
+            mailbox.pump = Pump::Stopped;
+            mailbox.ring();
+        }
+    }
+
+    /// On Envoy's thread, and inside no other hook.
+    pub fn pump(self: &Arc<Self>) {
+        if std::mem::replace(&mut lock(&self.mailbox).pump, Pump::Running) == Pump::Yielding {
+            lock(&self.mailbox).pump = Pump::Stopped;
+            // Rung from this thread, the alarm would come before Envoy polls its sockets.
+            let driver = Arc::clone(self);
+            (self.runtime).spawn(async move { contain(|| driver.post(|_| {})) });
+            return;
+        }
+        let is_done = contain(|| self.carry_out_commands()).unwrap_or(true);
+        let mut mailbox = lock(&self.mailbox);
+        mailbox.pump = Pump::Stopped;
+        if (!is_done || mailbox.tick || !mailbox.replies.is_empty()) && mailbox.ring() {
+            mailbox.pump = Pump::Yielding;
+        }
+    }
+
+    /// False if some must wait for the next pump.
+    fn carry_out_commands(self: &Arc<Self>) -> bool {
+        let (started, mut state) = (now(), lock(&self.state));
+        let waited = started - state.cut_short_at.take().unwrap_or(started);
+        let has_ticked = self.read_mail(&mut state);
+        drop(state);
+        if has_ticked {
+            guard::on_tick();
+        }
+        let (mut actions, mut goes_on) = (0, true);
+        while let Some((command, lender)) = self.next_command(goes_on) {
+            match command {
+                Command::CallStore(serial, call) => self.call_store(serial, call),
+                Command::Call(ticket, callout) => {
+                    if let Err(cause) = self.streams.look_up(lender, ticket, callout) {
+                        self.deliver(ticket, Reply::NotSent(cause));
+                    }
+                }
+                command => {
+                    self.streams.perform(command);
+                    actions += 1;
+                    goes_on &=
+                        actions < STREAM_ACTIONS || now() < started + waited / WAIT_PER_SHARE;
+                }
+            }
+        }
+        lock(&self.state).cut_short_at = (!goes_on).then(now);
+        goes_on
+    }
+
+    fn next_command(self: &Arc<Self>, for_streams: bool) -> Option<(Command, Option<StreamId>)> {
+        let mut state = lock(&self.state);
+        let stranded = state.stranded.pop();
+        let stranded = stranded.map(|(ticket, callout)| Command::Call(ticket, callout));
+        let command = stranded.or_else(|| match for_streams {
+            true => state.worker.next_command(now()),
+            false => state.worker.next_store_call(now()),
+        });
+        self.pass_on_reports(&mut state);
+        if command.is_none() {
+            self.end_pump(&mut state);
+        }
+        Some((command?, state.lender))
+    }
+
+    /// No stream is open, and none can be while the state is locked.
+    fn pump_alone(self: &Arc<Self>, state: &mut DriverState) {
+        const UNASKED: Reply = Reply::NotSent("every request that wanted it has left");
+        self.read_mail(state);
+        for (ticket, _) in std::mem::take(&mut state.stranded) {
+            state.worker.on_reply(now(), ticket, UNASKED);
+        }
+        while let Some(command) = state.worker.next_command(now()) {
+            match command {
+                Command::CallStore(serial, call) => self.call_store(serial, call),
+                Command::Call(ticket, _) => state.worker.on_reply(now(), ticket, UNASKED),
+                // The worker gives no command for a stream that has closed.
+                _ => {}
+            }
+        }
+        self.pass_on_reports(state);
+        self.end_pump(state);
+    }
+
+    /// Returns whether there was a tick.
+    fn read_mail(self: &Arc<Self>, state: &mut DriverState) -> bool {
+        let mut mailbox = lock(&self.mailbox);
+        let (replies, tick) = (
+            std::mem::take(&mut mailbox.replies),
+            std::mem::take(&mut mailbox.tick),
+        );
+        drop(mailbox);
+        let now = now();
+        for mail in replies {
+            match mail {
+                Mail::Lookup(ticket, reply) => state.worker.on_reply(now, ticket, reply),
+                Mail::Store(serial, reply) => state.worker.on_store_reply(now, serial, reply),
+            }
+        }
+        if tick {
+            state.worker.on_tick(now);
+            if state.worker.is_idle() {
+                state.ticker.take().inspect(AbortHandle::abort);
+            }
+        }
+        tick
+    }
+
+    fn end_pump(self: &Arc<Self>, state: &mut DriverState) {
+        let load = state.worker.load();
+        self.metrics
+            .follow(std::mem::replace(&mut state.load, load), load);
+        self.keep_ticking(state);
+    }
+
+    fn keep_ticking(self: &Arc<Self>, state: &mut DriverState) {
+        if state.ticker.is_some() || state.worker.is_idle() {
+            return;
+        }
+        let driver = Arc::clone(self);
+        let ticker = self.runtime.spawn(async move {
+            loop {
+                tokio::time::sleep(Duration::from_millis(TICK)).await;
+                contain(|| driver.post(|mailbox| mailbox.tick = true));
+            }
+        });
+        state.ticker = Some(ticker.abort_handle());
+    }
+
+    fn call_store(self: &Arc<Self>, serial: u64, call: StoreCall) {
+        let driver = Arc::clone(self);
+        self.runtime.spawn(async move {
+            if let Some(redis) = &driver.redis {
+                let reply = redis.call(call).await;
+                driver.post(|mailbox| mailbox.replies.push(Mail::Store(serial, reply)));
+            }
+        });
+    }
+
+    fn pass_on_reports(&self, state: &mut DriverState) {
+        while let Some(report) = state.worker.next_report() {
+            match report {
+                Report::Record(..) | Report::Outcome { .. } => self.streams.note(report),
+                Report::Count { counter, tally } => self.metrics.count(counter, tally),
+                Report::StoreLatency(span) => {
+                    if let Some((lender, histogram)) = state.lender.zip(self.metrics.store_latency)
+                    {
+                        self.streams.record(lender, histogram, span);
+                    }
+                }
+                Report::MemoryStoreUsedPercent(used) => self.metrics.set_memory_store(used),
+                Report::Warning(line) => log(Level::Warn, &line),
+            }
+        }
+    }
+}
