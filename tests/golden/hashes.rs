@@ -7,7 +7,7 @@ use std::sync::Arc;
 use idempotency_core::config::Config;
 use idempotency_core::model::{self, Properties, UnreadableProperty};
 use idempotency_core::seal::Sealer;
-use idempotency_core::store::resp::{Reply, read_reply};
+use idempotency_core::store::redis::RedisCommand;
 use idempotency_core::{Command, Setup, Worker};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -75,23 +75,17 @@ fn claim(case: &Case) -> Result<(String, String), u16> {
         case,
     );
     worker.on_request_body(0, 1, case.body.as_deref().unwrap_or(BODY).into(), true);
-    let callout = match worker.next_command(0) {
-        Some(Command::Call(_, callout)) => callout,
+    let call = match worker.next_command(0) {
+        Some(Command::CallStore(_, call)) => call,
         Some(Command::LocalReply(_, refusal)) => return Err(refusal.status),
         _ => panic!("{}: no claim", case.name),
     };
-    let mut arguments = callout
-        .request
-        .body
-        .strip_prefix(b"*7\r\n$3\r\nSET\r\n")
-        .unwrap();
-    let [Ok(Reply::Bulk(key)), Ok(Reply::Bulk(value))] =
-        [(); 2].map(|()| read_reply(&mut arguments))
-    else {
-        panic!("{}: no key and value", case.name);
+    let RedisCommand::Record(key, claim, _) = &call.commands[0] else {
+        panic!("{}: no claim", case.name);
     };
+    let value = &claim.write().unwrap().value;
     let id = str::from_utf8(key).unwrap().rsplit(':').next().unwrap();
-    let record = sealer.open(&id.parse().unwrap(), value.into()).unwrap();
+    let record = sealer.open(&id.parse().unwrap(), value.to_vec()).unwrap();
     Ok((id.into(), hex::encode(record.fingerprint)))
 }
 

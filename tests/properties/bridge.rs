@@ -1,7 +1,7 @@
 //! The bridge's framing. Envoy may hand it any split of the bytes.
 
 use envoy_idempotency::wire::bridge::Bridge;
-use idempotency_core::store::direct::{COMMANDS_HEADER, NODE_HEADER};
+use envoy_idempotency::wire::store_calls::{COMMANDS_HEADER, NODE_HEADER};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;

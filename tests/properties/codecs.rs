@@ -1,7 +1,8 @@
 //! RESP, and proxy-wasm's encoding of a map.
 
 use envoy_idempotency::wire::pairs;
-use idempotency_core::store::resp::{self, Reply, ReplyCounter};
+use envoy_idempotency::wire::resp::{self, Reader, ReplyCounter};
+use idempotency_core::store::redis::RedisValue;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use redis::Value;
@@ -41,17 +42,16 @@ proptest! {
 
     #[test]
     fn a_reply_is_read_as_the_redis_crate_reads_it_and_no_prefix_is_a_reply(bytes in reply()) {
-        let mut rest = bytes.as_slice();
-        match (resp::read_reply(&mut rest).unwrap(), redis::parse_redis_value(&bytes).unwrap()) {
-            (Reply::Nil, Value::Nil) => {}
-            (Reply::Bulk(ours), Value::BulkString(theirs)) => prop_assert_eq!(ours, theirs),
-            (Reply::Line(ours), Value::SimpleString(theirs)) => prop_assert_eq!(ours, theirs.as_bytes()),
-            (Reply::Line(ours), Value::Int(theirs)) => prop_assert_eq!(ours, theirs.to_string().into_bytes()),
-            (Reply::Error(ours), Value::ServerError(theirs)) => prop_assert!(ours.starts_with(theirs.code().as_bytes())),
+        let mut reader = Reader::new(&bytes);
+        match (reader.read().unwrap(), redis::parse_redis_value(&bytes).unwrap()) {
+            (RedisValue::Nil, Value::Nil) | (RedisValue::Status, Value::SimpleString(_)) => {}
+            (RedisValue::Bytes(ours), Value::BulkString(theirs)) => prop_assert_eq!(ours, theirs),
+            (RedisValue::Integer(ours), Value::Int(theirs)) => prop_assert_eq!(ours, theirs),
+            (RedisValue::Error(ours), Value::ServerError(theirs)) => prop_assert!(ours.starts_with(theirs.code())),
             pair => prop_assert!(false, "{pair:?}"),
         }
-        prop_assert!(rest.is_empty());
-        prop_assert!((0..bytes.len()).all(|end| resp::read_reply(&mut &bytes[..end]).is_err()));
+        prop_assert!(reader.rest.is_empty());
+        prop_assert!((0..bytes.len()).all(|end| Reader::new(&bytes[..end]).read().is_err()));
     }
 
     #[test]
@@ -80,14 +80,14 @@ fn a_reply_cannot_make_the_reader_recurse_or_hold_much() {
         &b"$18446744073709551615\r\n"[..],
         &endless_line,
     ] {
-        assert!(resp::read_reply(&mut { bytes }).is_err());
+        assert!(Reader::new(bytes).read().is_err());
         assert!(count(bytes).is_err());
     }
     let mut deep = b"*1\r\n".repeat(100_000);
-    assert!(resp::read_reply(&mut &deep[..]).is_err());
+    assert!(Reader::new(&deep).read().is_err());
     assert_eq!(count(&deep), Ok(0));
     deep.extend(b":1\r\n");
-    assert!(resp::read_reply(&mut &deep[..]).is_ok());
+    assert!(Reader::new(&deep).read().is_err());
     assert_eq!(count(&deep), Ok(1));
 }
 

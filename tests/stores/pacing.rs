@@ -1,10 +1,11 @@
 //! When a remote store holds commands back, and when it must not.
 
-use idempotency_core::model::{RecordId, Reply};
+use idempotency_core::model::RecordId;
 use idempotency_core::store::Command;
+use idempotency_core::store::redis::StoreReply;
 use serde_json::json;
 
-use crate::remote::{Remote, commands_in, write_of};
+use crate::remote::{Remote, write_of};
 
 /// So many keyed requests that a batch never has its share of them.
 const BUSY: usize = 1000;
@@ -20,11 +21,11 @@ fn send_at_once(remote: &mut Remote, requests: usize) -> u64 {
 }
 
 fn end(remote: &mut Remote, serial: u64) {
-    remote.store.on_reply(0, serial, Reply::Broken);
+    remote.store.on_reply(0, serial, StoreReply::reset_or_timeout());
 }
 
 fn commands_sent(remote: &mut Remote, now: u64, requests: usize) -> Option<u64> {
-    Some(commands_in(&remote.store.next_call(now, requests)?.1))
+    Some(remote.store.next_call(now, requests)?.1.commands.len() as u64)
 }
 
 #[test]

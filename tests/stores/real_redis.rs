@@ -2,10 +2,10 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
+use envoy_idempotency::wire::resp::{Reader, write_command};
 use fastrand::Rng;
 use idempotency_core::model::{Format, Millis, RecordId};
-use idempotency_core::store::redis::{Failure, Script, interpret, with_arguments};
-use idempotency_core::store::resp::{self, Reply};
+use idempotency_core::store::redis::{Failure, RedisCommand, RedisValue, Script, interpret};
 use idempotency_core::store::{Answer, Command, NEVER};
 
 use crate::commands::{
@@ -27,36 +27,29 @@ impl Connection {
         Self(stream)
     }
 
-    /// Sends one command's bytes, and returns its reply's.
-    pub fn exchange(&mut self, command: &[u8]) -> Vec<u8> {
-        self.0.write_all(command).unwrap();
+    fn ask(&mut self, words: &[&[u8]]) -> RedisValue {
         let mut bytes = Vec::new();
-        while resp::read_reply(&mut bytes.as_slice()).is_err() {
+        write_command(&mut bytes, words);
+        self.0.write_all(&bytes).unwrap();
+        bytes.clear();
+        loop {
             let mut chunk = [0; 1024];
             let size = self.0.read(&mut chunk).unwrap();
             assert_ne!(size, 0, "Redis closed the connection");
             bytes.extend_from_slice(&chunk[..size]);
+            if let Ok(reply) = Reader::new(&bytes).read() {
+                return reply;
+            }
         }
-        bytes
     }
 
-    fn ask<T>(&mut self, arguments: &[&[u8]], read: impl FnOnce(Reply) -> T) -> T {
-        let mut command = Vec::new();
-        resp::write_command(&mut command, arguments);
-        read(resp::read_reply(&mut self.exchange(&command).as_slice()).unwrap())
-    }
-
-    pub fn run(&mut self, arguments: &[&[u8]]) {
-        self.ask(arguments, |reply| {
-            assert!(matches!(reply, Reply::Line(_)), "{reply:?}")
-        });
+    fn run(&mut self, words: &[&[u8]]) {
+        assert_eq!(self.ask(words).as_error(), None);
     }
 
     fn execute(&mut self, key: &[u8], command: &Command, script: Script) -> Answer {
-        let result = with_arguments(command, key, script, |arguments| {
-            self.ask(arguments, |reply| interpret(command, reply))
-        });
-        match result {
+        let sent = RedisCommand::Record(key.into(), command.clone(), script);
+        match interpret(command, sent.with_words(|words| self.ask(words))) {
             Err(Failure::NoScript) if script == Script::ByHash => {
                 self.execute(key, command, Script::InFull)
             }
@@ -66,26 +59,24 @@ impl Connection {
 
     /// With today's arguments, and today's reading of the reply.
     fn execute_by_released_script(&mut self, key: &[u8], command: &Command) -> Answer {
-        with_arguments(command, key, Script::InFull, |arguments| {
-            let mut arguments = arguments.to_vec();
-            if arguments[0] == b"EVAL" {
-                arguments[1] = RELEASED_SCRIPT;
+        RedisCommand::Record(key.into(), command.clone(), Script::InFull).with_words(|words| {
+            let mut words = words.to_vec();
+            if words[0] == b"EVAL" {
+                words[1] = RELEASED_SCRIPT;
             }
-            self.ask(&arguments, |reply| interpret(command, reply).unwrap())
+            interpret(command, self.ask(&words)).unwrap()
         })
     }
 
     /// The key's value and the time it has left, read without the script.
     fn get(&mut self, key: &[u8]) -> Option<(Vec<u8>, Millis)> {
-        let value = self.ask(&[b"GET", key], |reply| match reply {
-            Reply::Bulk(value) => Some(value.to_vec()),
-            _ => None,
-        })?;
-        let left = self.ask(&[b"PTTL", key], |reply| match reply {
-            Reply::Line(b"-1") => NEVER,
-            Reply::Line(digits) => str::from_utf8(digits).unwrap().parse().unwrap(),
-            _ => panic!("{reply:?}"),
-        });
+        let RedisValue::Bytes(value) = self.ask(&[b"GET", key]) else {
+            return None;
+        };
+        let left = match self.ask(&[b"PTTL", key]) {
+            RedisValue::Integer(-1) => NEVER,
+            left => left.as_number().unwrap(),
+        };
         Some((value, left))
     }
 }

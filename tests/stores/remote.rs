@@ -1,10 +1,10 @@
-//! A Redis store as a worker sees it, and what becomes of its operations and callouts.
+//! A Redis store as a worker sees it, and what becomes of its operations and calls.
 
 use std::sync::Arc;
 
 use idempotency_core::config::Config;
-use idempotency_core::model::{Callout, Millis, RecordId, Reply, Response};
-use idempotency_core::store::direct::COMMANDS_HEADER;
+use idempotency_core::model::{Callout, Millis, RecordId};
+use idempotency_core::store::redis::{RedisValue, StoreReply};
 use idempotency_core::store::{
     self, Answer, Command, Operation, Output, Store, StoreError, StoreResult, Ticket, Write,
 };
@@ -22,7 +22,7 @@ impl Remote {
     pub fn open(mut settings: Value) -> Self {
         settings["store"] = json!({"redis": {"cluster": "store", "topology": "single"}});
         let config = Config::parse(settings.to_string().as_bytes()).unwrap();
-        let store = store::open(&config, &|_| None, NoSharedData).unwrap();
+        let store = store::open(&config, NoSharedData);
         Self {
             store,
             submitted: 0,
@@ -50,13 +50,9 @@ impl Remote {
         });
     }
 
-    pub fn answer(&mut self, serial: u64, body: Vec<u8>) {
-        let response = Response {
-            status: 200,
-            body: Arc::new(body),
-            ..Response::default()
-        };
-        self.store.on_reply(0, serial, Reply::Answered(response));
+    pub fn answer(&mut self, serial: u64, value: RedisValue) {
+        let reply = StoreReply::answered(vec![value]);
+        self.store.on_reply(0, serial, reply);
     }
 
     /// The new results, in the order in which their commands were queued.
@@ -72,10 +68,6 @@ impl Remote {
     }
 }
 
-pub fn commands_in(callout: &Callout) -> u64 {
-    callout.request.headers.number(COMMANDS_HEADER).unwrap()
-}
-
 pub fn write_of(size: usize) -> Write {
     Write {
         value: Arc::new(vec![b'x'; size]),
@@ -89,8 +81,8 @@ const ID: RecordId = RecordId([0; 32]);
 fn a_call_whose_reply_never_comes_ends_at_its_deadline_and_only_once() {
     let mut remote = Remote::open(json!({"store_timeout": "500ms"}));
     remote.push_until(500, ID, Command::Create(write_of(1)));
-    let (serial, callout) = remote.store.next_call(0, 0).unwrap();
-    assert_eq!(callout.timeout, 500);
+    let (serial, call) = remote.store.next_call(0, 0).unwrap();
+    assert_eq!(call.timeout, 500);
 
     remote.store.on_tick(500 + Callout::GRACE - 1);
     assert_eq!(remote.results(), []);
@@ -99,7 +91,7 @@ fn a_call_whose_reply_never_comes_ends_at_its_deadline_and_only_once() {
     assert_eq!(remote.results(), [Err(StoreError::MaybeApplied)]);
     assert!(remote.store.is_idle());
 
-    remote.answer(serial, b"$-1\r\n".into());
+    remote.answer(serial, RedisValue::Nil);
     assert_eq!(remote.results(), []);
 }
 
@@ -114,19 +106,18 @@ fn an_operation_that_is_overdue_before_it_goes_out_is_never_sent() {
 
 #[test]
 fn last_writes_go_out_before_claims() {
-    // Each of these fills a callout.
+    // Each of these fills a call.
     let write = write_of(256 << 10);
     let mut remote = Remote::open(json!({}));
     remote.push([
         (ID, Command::Create(write.clone())),
         (ID, Command::Swap(write, None)),
     ]);
-    for (name, reply) in [("EVALSHA", "$1\r\nW\r\n"), ("SET", "$-1\r\n")] {
-        let (serial, callout) = remote.store.next_call(0, 0).unwrap();
-        assert_eq!(commands_in(&callout), 1);
-        let text = String::from_utf8(callout.request.body).unwrap();
-        assert_eq!(text.lines().nth(2), Some(name));
-        remote.answer(serial, reply.into());
+    for (name, reply) in [("EVALSHA", RedisValue::Bytes(b"W".into())), ("SET", RedisValue::Nil)] {
+        let (serial, call) = remote.store.next_call(0, 0).unwrap();
+        assert_eq!(call.commands.len(), 1);
+        call.commands[0].with_words(|words| assert_eq!(words[0], name.as_bytes()));
+        remote.answer(serial, reply);
         assert_eq!(remote.results(), [Ok(Answer::Written)]);
     }
 }

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use idempotency_core::model::Headers;
-
-use crate::exit::Exit;
-use crate::http::{self, Client};
+use idempotency_ops::Failure;
+use idempotency_ops::http::{self, Client};
 
 /// A large mesh's config dump has tens of megabytes.
 const LARGEST_PAGE: usize = 256 << 20;
@@ -29,11 +28,11 @@ impl Admin {
         let headers = Headers::from_iter([(":path", format!("{}{path}", self.prefix))]);
         match self.client.send(method, &headers, b"", LARGEST_PAGE) {
             Ok(reply) if reply.status == 200 => Ok(String::from_utf8_lossy(&reply.body).into()),
-            Ok(reply) => Err(Exit::StoreFailed.because(format!(
+            Ok(reply) => Err(Failure::Server.because(format!(
                 "{method} {path} got {}; is that Envoy's admin interface?",
                 reply.status
             ))),
-            Err(error) => Err(Exit::StoreFailed.because(format!("{error:#}"))),
+            Err(error) => Err(Failure::Server.because(format!("{error:#}"))),
         }
     }
 }

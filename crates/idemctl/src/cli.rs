@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::{add, check, drain, records, verify};
+use crate::{add, check, drain, records, store, verify};
 
 /// Add the idempotency filter to an Envoy config, check configs, and settle records.
 #[derive(Parser)]
@@ -82,7 +82,7 @@ Examples:
 Examples:
   idemctl release $RECORD --redis redis://redis.internal
   idemctl release $RECORD --config envoy.yaml --reason 'ticket 812' --yes")]
-    Release(records::release::Args),
+    Release(records::change::ReleaseArgs),
 
     /// Record what really happened, for retries to replay
     #[command(after_help = "\
@@ -96,7 +96,7 @@ Examples:
 Examples:
   idemctl erase $RECORD --reason 'ticket 812'
   idemctl erase --label customer-42 --reason 'erasure request' --yes")]
-    Erase(records::erase::Args),
+    Erase(records::change::EraseArgs),
 
     /// Ask the service about each unknown outcome, and resolve or release it
     #[command(after_help = "\
@@ -117,7 +117,7 @@ Examples:
   idemctl doctor --redis redis://redis.internal
   idemctl doctor --redis redis://redis.internal --replicas 1
   IDEMCTL_REDIS=rediss://user:password@redis.internal:6380 idemctl doctor --tls-ca ca.pem")]
-    Doctor(records::Args),
+    Doctor(store::Args),
 
     /// Print a new key for the `protection` setting
     #[command(after_help = "\

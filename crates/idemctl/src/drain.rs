@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::admin::Admin;
 use crate::exit::Exit;
 use crate::output::Output;
-use crate::records::parse_span;
+use crate::arguments::parse_span;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The gauges lag, a response takes time to leave, and an open connection can bring one more request.

@@ -1,6 +1,6 @@
 //! Exit codes, and which one an error leads to.
 
-use std::fmt;
+use idempotency_ops::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
@@ -13,25 +13,20 @@ pub enum Exit {
     StoreFailed = 4,
 }
 
-#[derive(Debug)]
-struct Failure {
-    exit: Exit,
-    message: String,
-}
-
 impl Exit {
-    pub fn because(self, message: impl fmt::Display) -> anyhow::Error {
-        Failure {
-            exit: self,
-            message: message.to_string(),
+    pub fn because(self, message: impl std::fmt::Display) -> anyhow::Error {
+        match self {
+            Self::Refused => Failure::Refused.because(message),
+            Self::StoreFailed => Failure::Server.because(message),
+            _ => anyhow::anyhow!("{message}"),
         }
-        .into()
     }
 
     pub fn of(error: &anyhow::Error) -> Self {
-        match error.downcast_ref::<Failure>() {
-            Some(failure) => failure.exit,
-            None if error.is::<redis::RedisError>() => Self::StoreFailed,
+        match Failure::of(error) {
+            Some(Failure::Refused) => Self::Refused,
+            Some(Failure::NotFound) => Self::NotFound,
+            Some(Failure::Server) => Self::StoreFailed,
             None => Self::BadInput,
         }
     }
@@ -40,11 +35,3 @@ impl Exit {
         if failed { Self::Refused } else { Self::Done }
     }
 }
-
-impl fmt::Display for Failure {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Failure {}

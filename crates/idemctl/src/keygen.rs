@@ -1,6 +1,7 @@
 //! `idemctl keygen`.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use idempotency_ops::random;
 
 use crate::exit::Exit;
 use crate::output::Output;
@@ -15,12 +16,6 @@ pub fn run(output: Output) -> Result<Exit> {
         key: hex::encode(random::<32>()?),
     })?;
     Ok(Exit::Done)
-}
-
-pub fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| anyhow!("no random bytes: {error}"))?;
-    Ok(bytes)
 }
 
 impl std::fmt::Display for Key {

@@ -2,20 +2,19 @@
 
 mod add;
 mod admin;
+mod arguments;
 mod check;
 mod cli;
-mod confirm;
 mod doctor;
 mod drain;
 mod envoy;
 mod exit;
-mod http;
 mod keygen;
 mod output;
 mod records;
 mod resources;
-mod server;
 mod settings;
+mod store;
 mod verify;
 
 use std::io::Read;
@@ -50,23 +49,12 @@ fn run(command: Command, output: Output) -> Result<Exit> {
         Command::Verify(args) => verify::run(&args, output),
         Command::Inspect(args) => records::inspect::run(&args, output),
         Command::List(args) => records::list::run(&args, output),
-        Command::Release(args) => records::release::run(&args, output),
+        Command::Release(args) => records::change::release(&args, output),
         Command::Resolve(args) => records::resolve::run(&args, output),
-        Command::Erase(args) => records::erase::run(&args, output),
+        Command::Erase(args) => records::change::erase(&args, output),
         Command::Settle(args) => records::settle::run(&args, output),
         Command::Drain(args) => drain::run(&args, output),
-        Command::Doctor(args) => {
-            let filters = args.filters()?;
-            let demands = doctor::Demands {
-                namespace: &filters[0].namespace,
-                replicas: args.replicas(&filters),
-                topology: match &filters[0].store {
-                    config::Store::Redis(redis) => redis.topology,
-                    _ => None,
-                },
-            };
-            doctor::run(&server::Server::survey(&args.server)?, demands, output)
-        }
+        Command::Doctor(args) => doctor::run(&args, output),
         Command::Keygen => keygen::run(output),
         Command::Schema => print_json(&config::schema()).map(|()| Exit::Done),
     }

@@ -13,10 +13,13 @@ pub struct Output {
 
 impl Output {
     pub fn print(self, result: &(impl Serialize + Display)) -> Result<()> {
-        if self.json {
-            print_json(result)
-        } else {
-            print_bytes(result.to_string().as_bytes())
+        self.print_as(result, ToString::to_string)
+    }
+
+    pub fn print_as<T: Serialize + ?Sized>(self, result: &T, text: fn(&T) -> String) -> Result<()> {
+        match self.json {
+            true => print_json(&result),
+            false => print_bytes(text(result).as_bytes()),
         }
     }
 }

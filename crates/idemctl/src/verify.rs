@@ -7,12 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use idempotency_core::config::NEVER_KEYED;
 use idempotency_core::model::{Headers, Response};
+use idempotency_ops::http::{self, Client};
+use idempotency_ops::random;
 
 use crate::exit::Exit;
-use crate::http::{self, Client};
-use crate::keygen::random;
+
 use crate::output::{Output, ask, harmless};
-use crate::records::{parse_header, parse_span};
+use crate::arguments::{parse_header, parse_span};
 
 const KEY: &str = "{key}";
 
@@ -68,7 +69,8 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
     }
     headers.push(":path", path.replace(KEY, &key));
     let body = args.data.as_deref().unwrap_or_default().replace(KEY, &key);
-    let trusted = args.tls_ca.as_deref().map(http::certificates).transpose();
+    let pem = args.tls_ca.as_deref().map(crate::read_file).transpose()?;
+ let trusted = pem.as_deref().map(http::certificates).transpose();
     let client = Client::trusting(origin, args.timeout, trusted.context("--tls-ca")?);
 
     let question = format!(

@@ -1,5 +1,5 @@
 use envoy_idempotency::wire::bridge::Bridge;
-use idempotency_core::store::resp::Malformed;
+use envoy_idempotency::wire::resp::Malformed;
 
 /// Between the request and the replies in [`check`]'s input.
 pub const DIVIDER: u8 = 0xFE;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use idempotency_core::store::redis::interpret;
-use idempotency_core::store::resp::{Malformed, Reply, ReplyCounter, read_reply};
+use envoy_idempotency::wire::resp::{Malformed, Reader, ReplyCounter};
+use idempotency_core::store::redis::{RedisValue, interpret};
 use idempotency_core::store::{Answer, Command, Write};
 use redis::Value;
 
@@ -15,24 +15,24 @@ fn count(bytes: &[u8], chunk_size: usize) -> Result<(usize, bool), Malformed> {
 
 /// The reader agrees with the `redis` crate and with the counter, however the bytes are split.
 pub fn check(data: &[u8]) {
-    let (mut rest, mut replies, mut read) = (data, 0, 0);
-    while let Ok(reply) = read_reply(&mut rest) {
-        let bytes = &data[read..data.len() - rest.len()];
+    let (mut reader, mut replies, mut read) = (Reader::new(data), 0, 0);
+    while let Ok(reply) = reader.read() {
+        let bytes = &data[read..data.len() - reader.rest.len()];
         (replies, read) = (replies + 1, read + bytes.len());
-        match reply {
-            Reply::Nil => assert_eq!(redis::parse_redis_value(bytes).unwrap(), Value::Nil),
-            Reply::Bulk(value) => assert_eq!(
-                redis::parse_redis_value(bytes).unwrap(),
-                Value::BulkString(value.into())
-            ),
-            Reply::Line(text) | Reply::Error(text) => assert_eq!(text, &bytes[1..bytes.len() - 2]),
-            Reply::Array(elements) => {
-                let count = bytes[1..].split(|byte| *byte == b'\r').next().unwrap();
-                let count: usize = str::from_utf8(count).unwrap().parse().unwrap();
-                assert_eq!(elements.iter().count(), count);
+        let theirs = || redis::parse_redis_value(bytes).unwrap();
+        let first_line = bytes[1..].split(|byte| *byte == b'\r').next().unwrap();
+        let first_line = String::from_utf8_lossy(first_line);
+        match &reply {
+            RedisValue::Nil => assert_eq!(theirs(), Value::Nil),
+            RedisValue::Bytes(value) => assert_eq!(theirs(), Value::BulkString(value.clone())),
+            RedisValue::Status => assert_eq!(bytes[0], b'+'),
+            RedisValue::Integer(number) => assert_eq!(first_line.parse(), Ok(*number)),
+            RedisValue::Error(text) => {
+                assert_eq!(*text, String::from_utf8_lossy(&bytes[1..bytes.len() - 2]));
             }
+            RedisValue::List(elements) => assert_eq!(first_line.parse(), Ok(elements.len())),
         }
-        only_one_reply_wins_a_claim(reply);
+        only_one_reply_wins_a_claim(&reply);
     }
     assert_eq!(count(&data[..read], usize::MAX), Ok((replies, true)));
     for chunk_size in [1, 2, 7] {
@@ -40,13 +40,13 @@ pub fn check(data: &[u8]) {
     }
 }
 
-fn only_one_reply_wins_a_claim(reply: Reply) {
+fn only_one_reply_wins_a_claim(reply: &RedisValue) {
     let write = Write {
         value: Arc::default(),
         expires_in: 1,
     };
-    let wins = |command| interpret(&command, reply) == Ok(Answer::Written);
-    assert_eq!(wins(Command::Create(write.clone())), reply == Reply::Nil);
-    assert_eq!(wins(Command::Swap(write, None)), reply == Reply::Bulk(b"W"));
+    let wins = |command| interpret(&command, reply.clone()) == Ok(Answer::Written);
+    assert_eq!(wins(Command::Create(write.clone())), *reply == RedisValue::Nil);
+    assert_eq!(wins(Command::Swap(write, None)), *reply == RedisValue::Bytes(b"W".into()));
     assert!(!wins(Command::Read));
 }

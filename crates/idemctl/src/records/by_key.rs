@@ -6,10 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use idempotency_core::model::caller::{Caller, JWT_PAYLOAD};
 use idempotency_core::model::{Headers, Properties, RecordId, UnreadableProperty, Value};
+use idempotency_ops::{Entry, Failure, Records};
 
-use super::Records;
-use super::entry::Entry;
-use crate::exit::Exit;
+use crate::arguments::{parse_header, parse_key};
 
 #[derive(clap::Args)]
 #[group(id = "request")]
@@ -44,7 +43,7 @@ fn assignment(text: &str) -> Result<(String, String)> {
 }
 
 impl Args {
-    pub(super) fn find(&self, records: &Records) -> Result<Entry> {
+    pub fn find(&self, records: &mut Records) -> Result<Entry> {
         let mut found = Vec::new();
         for id in self.candidates(records)? {
             found.extend(records.find(id)?);
@@ -57,7 +56,7 @@ impl Args {
             );
         }
         found.pop().ok_or_else(|| {
-            Exit::NotFound.because(format!(
+            Failure::NotFound.because(format!(
                 "that key and caller have no record in namespace {}. Give the caller exactly as \
                  the filter saw it, --config if it sets `caller` or `key_scope`, and --url if \
                  keys are per endpoint. `idemctl list --key` needs no caller",
@@ -68,7 +67,7 @@ impl Args {
 
     /// The id under each policy, so that the operator need not know which route was taken.
     fn candidates(&self, records: &Records) -> Result<BTreeSet<RecordId>> {
-        let given = self.key.as_deref().map(super::parse_key).transpose();
+        let given = self.key.as_deref().map(parse_key).transpose();
         let given = given.context("--key")?;
         let body = self.request_body.as_deref().map(crate::read_file);
         let body = body.transpose()?.unwrap_or_default();
@@ -97,7 +96,7 @@ impl Args {
     }
 
     fn headers(&self) -> Result<Headers> {
-        let lines = self.header.iter().map(|line| super::parse_header(line));
+        let lines = self.header.iter().map(|line| parse_header(line));
         let mut headers: Headers = lines.collect::<Result<_>>()?;
         let url = self.url.as_deref().unwrap_or_default();
         let url = url.split_once("://").map_or(url, |(_, rest)| rest);

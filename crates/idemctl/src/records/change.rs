@@ -1,19 +1,17 @@
-//! What `resolve`, `release` and `erase` share: asking first, the swap, and its trace.
+//! `idemctl release` and `erase`, and the asking that `resolve` shares with them.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use idempotency_core::model::{self, Action, Change, Event, RecordId, Stamp};
-use idempotency_core::seal::Unreadable;
-use idempotency_core::store::{NEVER, Prior};
+use idempotency_core::model::{RecordId, Text};
+use idempotency_ops::{Author, Entry, Failure, Plan, Records, Selection, State, Summary};
 
-use super::Records;
-use super::entry::{Entry, State, Summary};
-use super::list::Listing;
+use super::{list, selection, text};
+use crate::arguments::parse_id;
 use crate::exit::Exit;
 use crate::output::{Output, ask};
+use crate::store;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -21,40 +19,81 @@ pub struct Args {
     /// Why, to be kept in the record
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    #[command(flatten)]
-    author: Author,
+    /// Who makes the change, to be kept in the record
+    #[arg(long, env = "USER", value_name = "NAME", default_value = "idemctl")]
+    by: String,
     /// Do not ask first
     #[arg(long, short)]
     pub yes: bool,
     #[command(flatten)]
-    pub store: super::Args,
+    pub store: store::Args,
 }
 
 #[derive(clap::Args)]
-pub struct Author {
-    /// Who makes the change, to be kept in the record
-    #[arg(long, env = "USER", value_name = "NAME", default_value = "idemctl")]
-    pub by: String,
+pub struct ReleaseArgs {
+    /// The `record` of an error response, a log line, `list` or `inspect`; - for standard input
+    #[arg(required = true)]
+    record: Vec<String>,
+    #[command(flatten)]
+    change: Args,
 }
 
-/// A change that is ready to be made.
-pub(super) struct Plan {
-    pub entry: Entry,
-    pub prior: Prior,
-    pub change: Change,
+#[derive(clap::Args)]
+pub struct EraseArgs {
+    /// The `record` of an error response, a log line, `list` or `inspect`; - for standard input
+    #[arg(required_unless_present = "label", conflicts_with = "label")]
+    record: Vec<String>,
+    /// Erase every record with this value of the `label` setting
+    #[arg(long, allow_hyphen_values = true, value_parser = selection::label)]
+    label: Option<Text>,
+    #[command(flatten)]
+    change: Args,
 }
 
 /// The records that a command is given.
-pub(super) enum Targets {
+enum Targets {
     /// Its result is printed alone, and its failure is the command's.
     One(RecordId),
     Several(BTreeSet<RecordId>),
 }
 
+pub fn release(args: &ReleaseArgs, output: Output) -> Result<Exit> {
+    let targets = args.change.targets(&args.record)?;
+    let is_list = matches!(targets, Targets::Several(_));
+    let plan = |records: &Records, entry: Entry| match entry.state() {
+        // A lookup or a retry may have settled it since the list was made.
+        State::Completed | State::NotKept | State::Erased | State::Reserved if is_list => {
+            Err(Failure::Refused.because("it has run; to run it again, release it alone"))
+        }
+        _ => Plan::release(records, entry),
+    };
+    let question = "The next retry will run the operation again. Release it?";
+    let records = &mut args.change.store.records()?;
+    (args.change).change_all(records, targets, plan, question, output)
+}
+
+pub fn erase(args: &EraseArgs, output: Output) -> Result<Exit> {
+    let mut targets = args.change.targets(&args.record)?;
+    let records = &mut args.change.store.records()?;
+    if args.label.is_some() {
+        let selection = Selection {
+            label: args.label.clone(),
+            ..Selection::default()
+        };
+        let found = list::find(records, &State::LISTED, &selection)?;
+        if found.is_empty() {
+            return Err(Failure::NotFound.because("no readable record has that label"));
+        }
+        targets = Targets::Several(found.iter().map(|summary| summary.record).collect());
+    }
+    let question = "Retries will get response-not-kept, and this cannot be undone. Erase it?";
+    (args.change).change_all(records, targets, |_, entry| Plan::erase(entry), question, output)
+}
+
 impl Args {
     /// `words` are ids, or `-` for those on standard input.
-    pub(super) fn targets(&self, words: &[String]) -> Result<Targets> {
-        let parse = |word: &str| super::parse_id(word).context("a record's id is wrong");
+    fn targets(&self, words: &[String]) -> Result<Targets> {
+        let parse = |word: &str| parse_id(word).context("a record's id is wrong");
         let mut ids = BTreeSet::new();
         for word in words {
             if word != "-" && words.len() == 1 {
@@ -72,110 +111,73 @@ impl Args {
         Ok(Targets::Several(ids))
     }
 
+    pub fn change_one(&self, records: &mut Records, plan: Plan, question: &str, output: Output) -> Result<Exit> {
+        self.confirm(&text::record(&plan.before), question)?;
+        output.print_as(&self.apply(records, plan)?, text::record)?;
+        Ok(Exit::Done)
+    }
+
     /// Asks once. Of several records, one that cannot be changed is reported and left.
-    pub(super) fn change_all(
+    fn change_all(
         &self,
-        records: &Records,
+        records: &mut Records,
         targets: Targets,
-        (action, question): (Action, &str),
-        plan: impl Fn(Entry) -> Result<Plan>,
+        plan: impl Fn(&Records, Entry) -> Result<Plan>,
+        question: &str,
         output: Output,
     ) -> Result<Exit> {
+        let mut plan = |id| records.get(id).and_then(|entry| plan(records, entry));
         let ids = match targets {
             Targets::One(id) => {
-                let plan = plan(records.get(id)?)?;
-                self.confirm(&plan.entry.summary(), question)?;
-                output.print(&self.apply(records, action, plan)?)?;
-                return Ok(Exit::Done);
+                let plan = plan(id)?;
+                return self.change_one(records, plan, question, output);
             }
             Targets::Several(ids) => ids,
         };
         let mut exit = Exit::Done;
         let mut leave = |id: RecordId, error: anyhow::Error| {
-            match Exit::of(&error) {
-                // The change may have been made.
-                Exit::StoreFailed => eprintln!("unconfirmed {id}: {error:#}"),
+            match Failure::of(&error) {
+                Some(Failure::Server) => eprintln!("unconfirmed {id}: {error:#}"),
                 _ => eprintln!("left {id}: {error:#}"),
             }
             exit = exit.max(Exit::of(&error));
         };
         let mut plans = Vec::new();
         for id in ids {
-            match records.get(id).and_then(&plan) {
+            match plan(id) {
                 Ok(plan) => plans.push(plan),
-                Err(error) if Exit::of(&error) == Exit::StoreFailed => return Err(error),
+                Err(error) if Failure::of(&error) == Some(Failure::Server) => return Err(error),
                 Err(error) => leave(id, error),
             }
         }
         if !plans.is_empty() {
-            let shown = Listing(plans.iter().map(|it| it.entry.summary()).collect());
-            self.confirm(&shown, question)?;
+            let before: Vec<_> = plans.iter().map(|plan| plan.before.clone()).collect();
+            self.confirm(&text::table(&before), question)?;
         }
         let mut changed = Vec::new();
         for plan in plans {
-            let id = plan.entry.id;
-            match self.apply(records, action, plan) {
+            let id = plan.before.record;
+            match self.apply(records, plan) {
                 Ok(summary) => changed.push(summary),
                 Err(error) => leave(id, error),
             }
         }
-        output.print(&Listing(changed))?;
+        output.print_as(&changed[..], text::table)?;
         Ok(exit)
     }
 
-    pub(super) fn confirm(&self, subject: &impl Display, question: &str) -> Result<()> {
+    fn confirm(&self, subject: &str, question: &str) -> Result<()> {
         match self.yes || ask(&format!("{subject}{question}"))? {
             true => Ok(()),
-            false => Err(refuse("nothing was changed; answer y, or pass --yes")),
+            false => Err(Failure::Refused.because("nothing was changed; answer y, or pass --yes")),
         }
     }
 
-    pub(super) fn apply(&self, records: &Records, action: Action, plan: Plan) -> Result<Summary> {
-        let (by, reason) = (&self.author.by, self.reason.as_deref().unwrap_or_default());
-        let event = Event::change(
-            action,
-            super::unix_time()?,
-            by.as_bytes(),
-            reason.trim().as_bytes(),
-        );
-        let change = plan.change.noted(event);
-        let written = records.swap(plan.entry.id, plan.prior, change)?;
-        let left = || refuse("the record changed in the meantime and was left alone; inspect it");
-        Ok(written.ok_or_else(left)?.summary())
+    fn apply(&self, records: &mut Records, plan: Plan) -> Result<Summary> {
+        let author = Author {
+            name: &self.by,
+            reason: self.reason.as_deref().unwrap_or_default(),
+        };
+        plan.apply(records, &author)
     }
-}
-
-/// What the store must still hold when the change lands: this record, with no live lease.
-pub(super) fn guard(records: &Records, entry: &Entry) -> Result<Prior> {
-    let was_running = Stamp::of(&entry.stamp).is_some_and(|it| it.state == model::State::Running);
-    let ttl = match &entry.record {
-        _ if entry.state() == State::Released => {
-            return Err(Exit::NotFound.because("the record has been released; its key is free"));
-        }
-        _ if entry.stamp.is_empty() && entry.expires_in == NEVER => {
-            return Err(refuse(
-                "the Redis key holds something that is no record; use DEL on it",
-            ));
-        }
-        Err(cause) if !records.has_config && (was_running || *cause == Unreadable::UnknownKey) => {
-            return Err(refuse(
-                "the record is protected or damaged; pass the filter's --config",
-            ));
-        }
-        Ok(record) => record.ttl,
-        // Its own ttl cannot be read, so assume the one that gives the longest lease.
-        Err(_) => records.policies().map(|it| it.ttl).min().unwrap_or(0),
-    };
-    let prior = Prior::unless_leased(&entry.stamp, ttl);
-    if entry.expires_in > prior.max_expires_in {
-        let seconds = (entry.expires_in - prior.max_expires_in).div_ceil(1000);
-        return Err(refuse(format!(
-            "the request may still be running; unless it is renewed, its lease ends in {seconds}s"
-        )));
-    }
-    Ok(prior)
-}
-
-pub(super) fn refuse(reason: impl Display) -> anyhow::Error {
-    Exit::Refused.because(reason)
 }

@@ -5,16 +5,18 @@ use std::io::{IsTerminal, stdout};
 use anyhow::Result;
 use base64::prelude::*;
 use idempotency_core::model::RecordId;
+use idempotency_ops::{Failure, Summary};
 
-use super::entry::Summary;
-use super::{Records, by_key};
+use super::{by_key, text};
+use crate::arguments::parse_id;
 use crate::exit::Exit;
 use crate::output::{Output, harmless, print_bytes, print_json};
+use crate::store;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The `record` of an error response or a log line
-    #[arg(value_parser = super::parse_id, required_unless_present_any = ["key", "url", "header", "request_body"])]
+    #[arg(value_parser = parse_id, required_unless_present_any = ["key", "url", "header", "request_body"])]
     #[arg(conflicts_with = "request")]
     record: Option<RecordId>,
     /// Print the stored response's body instead; with --json, add it as body_base64
@@ -23,7 +25,7 @@ pub struct Args {
     #[command(flatten)]
     request: by_key::Args,
     #[command(flatten)]
-    store: super::Args,
+    store: store::Args,
 }
 
 #[derive(serde::Serialize)]
@@ -34,20 +36,20 @@ struct WithBody {
 }
 
 pub fn run(args: &Args, output: Output) -> Result<Exit> {
-    let records = Records::open(&args.store)?;
+    let mut records = args.store.records()?;
     let entry = match args.record {
         Some(id) => records.get(id)?,
-        None => args.request.find(&records)?,
+        None => args.request.find(&mut records)?,
     };
     let summary = entry.summary();
     if !args.body {
-        output.print(&summary)?;
+        output.print_as(&summary, text::record)?;
         return Ok(Exit::Done);
     }
     let response = entry.record.ok().and_then(|record| record.response);
     let Some(response) = response.filter(|_| summary.body_bytes.is_some()) else {
-        let state = summary.state_text();
-        return Err(Exit::Refused.because(format!("the record is {state}, so it has no body")));
+        let state = text::state(&summary);
+        return Err(Failure::Refused.because(format!("the record is {state}, so it has no body")));
     };
     if output.json {
         print_json(&WithBody {

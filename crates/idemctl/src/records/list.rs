@@ -1,72 +1,63 @@
 //! `idemctl list`.
 
-use std::fmt;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use idempotency_ops::{Found, Progress, Records, Selection, State, Summary};
 
-use super::entry::{State, Summary, span};
-use super::selection::Selection;
-use super::{Records, scan};
+use super::{selection, text};
 use crate::exit::Exit;
 use crate::output::Output;
+use crate::store;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only records in these states [default: all but released]
-    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = state_parser())]
     state: Vec<State>,
     #[command(flatten)]
-    selection: Selection,
+    selection: selection::Args,
     #[command(flatten)]
-    store: super::Args,
+    store: store::Args,
 }
 
-#[derive(serde::Serialize)]
-pub(super) struct Listing(pub Vec<Summary>);
+fn state_parser() -> impl TypedValueParser<Value = State> {
+    PossibleValuesParser::new(State::LISTED.map(State::name)).try_map(|name| {
+        let mut states = State::LISTED.into_iter();
+        let named = states.find(|state| state.name().eq_ignore_ascii_case(&name));
+        named.ok_or("no such state")
+    })
+}
 
 pub fn run(args: &Args, output: Output) -> Result<Exit> {
-    let records = Records::open(&args.store)?;
     let mut states = args.state.clone();
     if states.is_empty() {
-        states.extend(State::value_variants());
-        states.retain(|it| *it != State::Released);
+        states.extend(State::LISTED);
+        states.retain(|state| *state != State::Released);
     }
-    output.print(&Listing(scan::find(&records, &states, &args.selection)?))?;
+    let found = find(&mut args.store.records()?, &states, &args.selection.get())?;
+    output.print_as(&found[..], text::table)?;
     Ok(Exit::Done)
 }
 
-impl fmt::Display for Listing {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let mut row = |[record, state, status, attempt, age, expiry, request]: [String; 7]| {
-            writeln!(
-                out,
-                "{record:<64}  {state:<10}  {status:<6}  {attempt:<7}  {age:<12}  {expiry:<12}  {request}"
-            )
-        };
-        if !self.0.is_empty() {
-            let names = [
-                "RECORD",
-                "STATE",
-                "STATUS",
-                "ATTEMPT",
-                "AGE",
-                "EXPIRES IN",
-                "REQUEST",
-            ];
-            row(names.map(Into::into))?;
+/// Says how it is getting on, since a large store takes minutes.
+pub fn find(records: &mut Records, states: &[State], selection: &Selection) -> Result<Vec<Summary>> {
+    let mut reported = Instant::now();
+    let report = |Progress { shard, shards, seen, .. }| {
+        if reported.elapsed() >= PROGRESS_INTERVAL {
+            reported = Instant::now();
+            eprintln!("shard {shard} of {shards}: {seen} records read so far");
         }
-        self.0.iter().try_for_each(|summary| {
-            let cells = [
-                Some(summary.record.to_string()),
-                Some(summary.state_text()),
-                summary.status.map(|status| status.to_string()),
-                summary.attempt.map(|attempt| attempt.to_string()),
-                summary.age_seconds.map(span),
-                summary.expires_in_seconds.map(span),
-                summary.request(),
-            ];
-            row(cells.map(|cell| cell.unwrap_or("-".into())))
-        })
+    };
+    let Found { records: found, progress } = records.list(states, selection, report)?;
+    let (count, namespace) = (found.len(), records.namespace());
+    eprintln!("{count} of {} records in namespace {namespace}", progress.seen);
+    if progress.unreadable > 0 {
+        let count = progress.unreadable;
+        eprintln!("warning: {count} unreadable; if they are protected, pass --config");
     }
+    Ok(found)
 }

@@ -4,19 +4,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use idempotency_core::model::{Action, RecordId, Response, Token};
+use idempotency_core::model::{RecordId, Response};
+use idempotency_ops::Plan;
 
-use super::Records;
-use super::change::{self, guard, refuse};
-use super::entry::State;
+use super::change;
+use crate::arguments::{parse_header, parse_id};
 use crate::exit::Exit;
-use crate::keygen::random;
 use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The `record` of an error response, a log line, `list` or `inspect`
-    #[arg(value_parser = super::parse_id)]
+    #[arg(value_parser = parse_id)]
     record: RecordId,
     /// The status that retries will get
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(200..600))]
@@ -33,51 +32,16 @@ pub struct Args {
 
 pub fn run(args: &Args, output: Output) -> Result<Exit> {
     let response = args.response()?;
-    let records = Records::open(&args.change.store)?;
-    let (status, size, most) = (
-        response.status,
-        response.body.len(),
-        records.largest_response(),
-    );
-    ensure!(
-        size <= most,
-        "the body has {size} bytes, and max_response_size is {most}"
-    );
-
-    let entry = records.get(args.record)?;
-    let prior = guard(&records, &entry)?;
-    let record = entry.record.clone().map_err(|unreadable| {
-        refuse(format!(
-            "the record can only be released, since {}",
-            unreadable.cause()
-        ))
-    })?;
-    if record.observed {
-        return Err(refuse(
-            "the record is from observe mode, so it is never replayed",
-        ));
-    }
-    if entry.state() == State::Erased {
-        return Err(refuse(
-            "the record is erased, so no retry can be matched to it",
-        ));
-    }
-    if entry.state() == State::Reserved {
-        return Err(refuse("it is a key's reservation, which has no response"));
-    }
+    let records = &mut args.change.store.records()?;
+    let (size, most) = (response.body.len(), records.largest_response());
+    ensure!(size <= most, "the body has {size} bytes, and max_response_size is {most}");
     if size > 0 && response.headers.get("content-type").is_none() {
         eprintln!("warning: the response has no Content-Type; give one with --header");
     }
-    let question = format!("Retries will get status {status} and {size} bytes. Resolve it?");
-    args.change.confirm(&entry.summary(), &question)?;
-    let change = record.resolved(Token(random()?), response);
-    let plan = change::Plan {
-        entry,
-        prior,
-        change,
-    };
-    output.print(&args.change.apply(&records, Action::Resolve, plan)?)?;
-    Ok(Exit::Done)
+    let question = format!("Retries will get status {} and {size} bytes. Resolve it?", args.status);
+    let entry = records.get(args.record)?;
+    let plan = Plan::resolve(records, entry, response)?;
+    args.change.change_one(records, plan, &question, output)
 }
 
 impl Args {
@@ -95,7 +59,7 @@ impl Args {
             .transpose()?
             .unwrap_or_default();
         let size = body.len();
-        let headers = self.header.iter().map(|line| super::parse_header(line));
+        let headers = self.header.iter().map(|line| parse_header(line));
         let mut response = Response {
             status,
             headers: headers.collect::<Result<_>>()?,
@@ -110,7 +74,7 @@ impl Args {
         let agrees = response
             .headers
             .all("content-length")
-            .all(|it| it == length.as_bytes());
+            .all(|given| given == length.as_bytes());
         ensure!(agrees, "Content-Length is wrong: the body has {size} bytes");
         response.headers.remove("content-length");
         match status {

@@ -1,17 +1,18 @@
-//! Picking records by what they say of their operation, with no credential at hand.
+//! The options that pick records by what they say of their operation.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use idempotency_core::model::target::Target;
 use idempotency_core::model::{Headers, KeyDigest, Millis, Text};
+use idempotency_ops::Selection;
 
-use super::entry::Entry;
+use crate::arguments::{parse_key, parse_span};
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Which records")]
 #[group(skip)]
-pub struct Selection {
+pub struct Args {
     /// Only those with this idempotency key, from any caller
     #[arg(long, allow_hyphen_values = true, value_parser = key)]
     key: Option<KeyDigest>,
@@ -32,44 +33,21 @@ pub struct Selection {
     until: Option<Millis>,
 }
 
-impl Selection {
-    pub fn labelled(label: Text) -> Self {
-        Self {
-            label: Some(label),
-            ..Self::default()
+impl Args {
+    pub fn get(&self) -> Selection {
+        Selection {
+            key: self.key,
+            label: self.label.clone(),
+            host: self.host.clone(),
+            path: self.path.clone(),
+            since: self.since,
+            until: self.until,
         }
-    }
-
-    pub(super) fn includes(&self, entry: &Entry) -> bool {
-        let record = entry.record.as_ref().ok();
-        let started = record.map(|it| it.started_at).filter(|at| *at > 0);
-        let details = entry.details();
-        let is_below = |wanted: &Text| {
-            let rest = details.path.as_bytes().strip_prefix(wanted.as_bytes());
-            rest.is_some_and(|it| it.starts_with(b"/")) || details.path == *wanted
-        };
-        self.key.is_none_or(|it| details.key == Some(it))
-            && self.label.as_ref().is_none_or(|it| details.label == *it)
-            && self.host.as_ref().is_none_or(|it| details.host == *it)
-            && self.path.as_ref().is_none_or(is_below)
-            && self
-                .since
-                .is_none_or(|it| started.is_some_and(|at| at >= it))
-            && self
-                .until
-                .is_none_or(|it| started.is_some_and(|at| at < it))
-    }
-
-    /// Bytes that every included record holds, unless it is encrypted.
-    pub(super) fn needle(&self) -> &[u8] {
-        let texts = [&self.label, &self.path, &self.host].into_iter().flatten();
-        let key = self.key.iter().map(|it| &it.0[..]);
-        key.chain(texts.map(Text::as_bytes)).next().unwrap_or(&[])
     }
 }
 
 fn key(text: &str) -> Result<KeyDigest> {
-    Ok(KeyDigest::of(&super::parse_key(text)?))
+    Ok(KeyDigest::of(&parse_key(text)?))
 }
 
 /// An empty one, as from an unset variable, would select every record that has no label.
@@ -93,7 +71,7 @@ fn path(text: &str) -> Result<Text> {
 
 fn time(text: &str) -> Result<Millis> {
     let text = text.trim();
-    let ago = super::parse_span(text).ok();
+    let ago = parse_span(text).ok();
     let ago = ago.and_then(|span| SystemTime::now().checked_sub(span));
     let written = || humantime::parse_rfc3339_weak(text).ok();
     let day = || humantime::parse_rfc3339_weak(&format!("{text} 00:00:00")).ok();

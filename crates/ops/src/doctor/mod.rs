@@ -1,17 +1,13 @@
-//! `idemctl doctor`: whether each shard can keep the filter's promise.
+//! Whether each shard can keep the filter's promise.
 
 mod replicas;
 
-use std::fmt;
-
-use anyhow::Result;
 use idempotency_core::config::Topology;
+use idempotency_core::store::redis::{Node, SLOTS};
 use redis::{Connection, InfoDict, RedisResult};
 use serde::Serialize;
 
-use crate::exit::Exit;
-use crate::output::Output;
-use crate::server::{CLUSTER_SLOTS, Node, Server};
+use crate::Deployment;
 
 const OLDEST_VERSION: u32 = 7;
 /// Uses each command that the filter's script does.
@@ -20,7 +16,7 @@ const PROBE_SCRIPT: &str = "redis.call('GET', KEYS[1]) redis.call('PTTL', KEYS[1
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Verdict {
+pub enum Verdict {
     Ok,
     Warning,
     Failed,
@@ -29,17 +25,17 @@ enum Verdict {
 type Judgement = (Verdict, String);
 
 #[derive(Serialize)]
-struct Check {
-    shard: String,
-    check: &'static str,
-    verdict: Verdict,
-    detail: String,
+pub struct Check {
+    pub shard: String,
+    pub check: &'static str,
+    pub verdict: Verdict,
+    pub detail: String,
 }
 
 #[derive(Serialize)]
-struct Report {
-    ok: bool,
-    checks: Vec<Check>,
+pub struct Report {
+    pub ok: bool,
+    pub checks: Vec<Check>,
 }
 
 /// What the filter asks of Redis.
@@ -50,67 +46,59 @@ pub struct Demands<'a> {
     pub topology: Option<Topology>,
 }
 
-pub fn run(server: &Server, demands: Demands, output: Output) -> Result<Exit> {
+pub fn examine(redis: &mut Deployment, demands: Demands) -> Report {
     let mut checks = Vec::new();
-    let mut note = |shard: String, check, (verdict, detail)| {
+    let mut note = |shard: &str, check, (verdict, detail)| {
         checks.push(Check {
-            shard,
+            shard: shard.into(),
             check,
             verdict,
             detail,
         });
     };
-    if let Some(advice) = &server.sentinel_advice {
-        note(
-            server.seed.to_string(),
-            "sentinel",
-            (Verdict::Failed, advice.clone()),
-        );
+    let address = redis.client.address(&Node::Configured);
+    if let Some(advice) = &redis.sentinel_advice {
+        note(&address, "sentinel", (Verdict::Failed, advice.clone()));
     }
-    if (demands.topology).is_some_and(|it| (it == Topology::Cluster) != server.is_cluster) {
-        let detail = match server.is_cluster {
+    let expects_cluster = demands.topology.map(|topology| topology == Topology::Cluster);
+    if expects_cluster == Some(!redis.is_cluster) {
+        let detail = match redis.is_cluster {
             true => r#"this is a Redis Cluster. Set store.redis.topology to "cluster""#,
             false => r#"store.redis.topology is "cluster", but this is no Redis Cluster"#,
         };
-        note(
-            server.seed.to_string(),
-            "topology",
-            (Verdict::Failed, detail.into()),
-        );
+        note(&address, "topology", (Verdict::Failed, detail.into()));
     }
-    if server.is_cluster {
-        note("cluster".into(), "slots", slots(server));
+    if redis.is_cluster {
+        note("cluster", "slots", slots(redis));
     }
-    for shard in &server.shards {
-        for (check, judgement) in examine(&shard.primary, demands) {
-            note(shard.primary.to_string(), check, judgement);
+    for primary in redis.primaries() {
+        let address = redis.client.address(&primary);
+        for (check, judgement) in examine_shard(redis, &primary, demands) {
+            note(&address, check, judgement);
         }
     }
     let ok = checks.iter().all(|check| check.verdict != Verdict::Failed);
-    output.print(&Report { ok, checks })?;
-    Ok(Exit::refused_if(!ok))
+    Report { ok, checks }
 }
 
-fn examine(node: &Node, demands: Demands) -> Vec<(&'static str, Judgement)> {
-    let mut connection = match node.connect() {
+fn examine_shard(redis: &mut Deployment, node: &Node, demands: Demands) -> Vec<(&'static str, Judgement)> {
+    // In a cluster, only some keys belong to this shard.
+    let mut keys = (0..).map(|number| format!("{}:doctor-{number}", demands.namespace));
+    let key = keys.find(|key| redis.layout.owner_of(key.as_bytes()) == Some(node));
+    let key = key.unwrap_or_default();
+    let connection = match redis.connection(node) {
         Ok(connection) => connection,
         Err(error) => return vec![("reachable", (Verdict::Failed, error.to_string()))],
     };
     let mut found = vec![
         ("reachable", (Verdict::Ok, "connected".into())),
-        ("scripts", scripts(&mut connection, demands.namespace)),
+        ("scripts", scripts(connection, &key, demands.namespace)),
     ];
-    if demands.replicas > 0 {
-        found.push((
-            "confirmation",
-            replicas::confirmation(&mut connection, demands),
-        ));
-    }
-    match redis::cmd("INFO").query::<InfoDict>(&mut connection) {
+    match redis::cmd("INFO").query::<InfoDict>(connection) {
         Ok(info) => found.extend([
             ("version", version(&info)),
             ("eviction", eviction(&info)),
-            ("persistence", persistence(&info, &mut connection)),
+            ("persistence", persistence(&info, connection)),
             ("replicas", replicas::count(&info, demands.replicas)),
         ]),
         Err(error) => {
@@ -118,65 +106,37 @@ fn examine(node: &Node, demands: Demands) -> Vec<(&'static str, Judgement)> {
             found.push(("info", (Verdict::Failed, detail)));
         }
     }
+    if demands.replicas > 0 {
+        let confirmed = redis.replicas_in_step(node, key.as_bytes(), demands.replicas);
+        found.push(("confirmation", replicas::confirmation(confirmed, demands)));
+    }
     found
 }
 
-fn slots(server: &Server) -> Judgement {
-    let served = server.served_slots();
-    let verdict = if served == CLUSTER_SLOTS {
-        Verdict::Ok
-    } else {
-        Verdict::Failed
-    };
-    (
-        verdict,
-        format!(
-            "{served} of {CLUSTER_SLOTS} slots on {} shards",
-            server.shards.len()
-        ),
-    )
-}
-
-fn scripts(connection: &mut Connection, namespace: &str) -> Judgement {
-    let probe = |key: String| -> RedisResult<()> {
-        let claim = ["probe", "NX", "GET", "PX", "1000"];
-        redis::cmd("SET").arg(&key).arg(&claim).exec(connection)?;
-        redis::cmd("EVAL")
-            .arg(PROBE_SCRIPT)
-            .arg(1)
-            .arg(&key)
-            .exec(connection)?;
-        let script = redis::Script::new(PROBE_SCRIPT);
-        redis::cmd("EVALSHA")
-            .arg(script.get_hash())
-            .arg(1)
-            .arg(&key)
-            .exec(connection)
-    };
-    match on_own_key(namespace, probe) {
-        Some(Ok(())) => (
-            Verdict::Ok,
-            format!("SET, EVAL and EVALSHA work on {namespace}:*"),
-        ),
-        Some(Err(error)) => (
-            Verdict::Failed,
-            format!("the filter needs SET, GET, PTTL, EVAL and EVALSHA on {namespace}:*: {error}"),
-        ),
-        None => (Verdict::Failed, "the shard redirects every key".into()),
+fn slots(redis: &Deployment) -> Judgement {
+    let (served, shards) = (redis.served_slots(), redis.primaries().len());
+    let detail = format!("{served} of {SLOTS} slots on {shards} shards");
+    match redis.serves_every_slot() {
+        true => (Verdict::Ok, detail),
+        false => (Verdict::Failed, detail),
     }
 }
 
-/// In a cluster, tries keys until one belongs to this shard.
-fn on_own_key<T>(
-    namespace: &str,
-    probe: impl FnMut(String) -> RedisResult<T>,
-) -> Option<RedisResult<T>> {
-    let keys = (0..CLUSTER_SLOTS).map(|n| format!("{namespace}:doctor-{n}"));
-    keys.map(probe).find(|answer| {
-        !answer
-            .as_ref()
-            .is_err_and(|it| it.redirect_node().is_some())
-    })
+fn scripts(connection: &mut Connection, key: &str, namespace: &str) -> Judgement {
+    let hash = redis::Script::new(PROBE_SCRIPT).get_hash().to_owned();
+    let commands: [&[&str]; 3] = [
+        &["SET", key, "probe", "NX", "GET", "PX", "1000"],
+        &["EVAL", PROBE_SCRIPT, "1", key],
+        &["EVALSHA", &hash, "1", key],
+    ];
+    let run = |words: &&[&str]| -> RedisResult<()> { redis::Cmd::new().arg(words).exec(connection) };
+    match commands.iter().try_for_each(run) {
+        Ok(()) => (Verdict::Ok, format!("SET, EVAL and EVALSHA work on {namespace}:*")),
+        Err(error) => (
+            Verdict::Failed,
+            format!("the filter needs SET, GET, PTTL, EVAL and EVALSHA on {namespace}:*: {error}"),
+        ),
+    }
 }
 
 fn version(info: &InfoDict) -> Judgement {
@@ -244,28 +204,5 @@ fn persistence(info: &InfoDict, connection: &mut Connection) -> Judgement {
             Verdict::Ok,
             "append-only file; appendfsync could not be read".into(),
         ),
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for shard in self.checks.chunk_by(|a, b| a.shard == b.shard) {
-            writeln!(out, "{}", shard[0].shard)?;
-            for Check {
-                check,
-                verdict,
-                detail,
-                ..
-            } in shard
-            {
-                let verdict = match verdict {
-                    Verdict::Ok => "ok",
-                    Verdict::Warning => "warning",
-                    Verdict::Failed => "FAILED",
-                };
-                writeln!(out, "  {verdict:<8} {check:<12} {detail}")?;
-            }
-        }
-        Ok(())
     }
 }

@@ -1,7 +1,6 @@
 //! Calls to a service, or to Envoy's admin interface.
 
 use std::io::Read;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -28,18 +27,14 @@ pub fn split_url(url: &str) -> Result<(String, &str)> {
     Ok((format!("{scheme}://{host}"), path))
 }
 
-pub fn certificates(path: &Path) -> Result<RootCerts> {
+pub fn certificates(pem: &[u8]) -> Result<RootCerts> {
     let mut certificates = Vec::new();
-    for item in ureq::tls::parse_pem(&crate::read_file(path)?) {
+    for item in ureq::tls::parse_pem(pem) {
         if let PemItem::Certificate(certificate) = item? {
             certificates.push(certificate);
         }
     }
-    ensure!(
-        !certificates.is_empty(),
-        "{} has no certificate",
-        path.display()
-    );
+    ensure!(!certificates.is_empty(), "it has no certificate");
     Ok(certificates.into())
 }
 
@@ -78,7 +73,7 @@ impl Client {
         let path = headers.get(":path").unwrap_or_default();
         let url = [self.origin.as_bytes(), path].concat();
         let mut request = http::Request::builder().method(method).uri(url);
-        for (name, value) in headers.iter().filter(|it| it.0 != b":path") {
+        for (name, value) in headers.iter().filter(|(name, _)| *name != b":path") {
             request = request.header(name, value);
         }
         let exchange = || {
@@ -92,7 +87,7 @@ impl Client {
             let lines = head.headers.iter();
             anyhow::Ok(Response {
                 status: head.status.as_u16(),
-                headers: lines.map(|it| (it.0.as_str(), it.1.as_bytes())).collect(),
+                headers: lines.map(|(name, value)| (name.as_str(), value.as_bytes())).collect(),
                 body: bytes.into(),
                 ..Response::default()
             })

@@ -2,10 +2,10 @@
 
 use std::cmp::Ordering;
 
-use redis::{Connection, InfoDict};
+use anyhow::Result;
+use redis::InfoDict;
 
-use super::{Demands, Judgement, Verdict, on_own_key};
-use crate::confirm;
+use super::{Demands, Judgement, Verdict};
 
 pub fn count(info: &InfoDict, wanted: u8) -> Judgement {
     if info.get::<String>("role").as_deref() != Some("master") {
@@ -48,29 +48,27 @@ pub fn count(info: &InfoDict, wanted: u8) -> Judgement {
     }
 }
 
-pub fn confirmation(connection: &mut Connection, demands: Demands) -> Judgement {
+pub fn confirmation(confirmed: Result<u8>, demands: Demands) -> Judgement {
     let Demands {
         namespace,
         replicas,
         ..
     } = demands;
-    let probe = |key: String| confirm::holding(connection, key.as_bytes(), replicas, false);
-    match on_own_key(namespace, probe) {
-        Some(Ok(count)) if count >= replicas.into() => {
+    match confirmed {
+        Ok(count) if count >= replicas => {
             (Verdict::Ok, format!("a write was confirmed by {count}"))
         }
-        Some(Ok(count)) => (
+        Ok(count) => (
             Verdict::Failed,
             format!(
                 "{count} of {replicas} replicas confirmed a write. See INFO replication on each"
             ),
         ),
-        Some(Err(error)) => (
+        Err(error) => (
             Verdict::Failed,
             format!(
                 "store.redis.replicas needs WAIT, and APPEND and DEL on {namespace}:*: {error}"
             ),
         ),
-        None => (Verdict::Failed, "the shard redirects every key".into()),
     }
 }
