@@ -21,7 +21,9 @@ fn send_at_once(remote: &mut Remote, requests: usize) -> u64 {
 }
 
 fn end(remote: &mut Remote, serial: u64) {
-    remote.store.on_reply(0, serial, StoreReply::reset_or_timeout());
+    remote
+        .store
+        .on_reply(0, serial, StoreReply::reset_or_timeout());
 }
 
 fn commands_sent(remote: &mut Remote, now: u64, requests: usize) -> Option<u64> {

@@ -113,7 +113,10 @@ fn last_writes_go_out_before_claims() {
         (ID, Command::Create(write.clone())),
         (ID, Command::Swap(write, None)),
     ]);
-    for (name, reply) in [("EVALSHA", RedisValue::Bytes(b"W".into())), ("SET", RedisValue::Nil)] {
+    for (name, reply) in [
+        ("EVALSHA", RedisValue::Bytes(b"W".into())),
+        ("SET", RedisValue::Nil),
+    ] {
         let (serial, call) = remote.store.next_call(0, 0).unwrap();
         assert_eq!(call.commands.len(), 1);
         call.commands[0].with_words(|words| assert_eq!(words[0], name.as_bytes()));

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::admin::Admin;
+use crate::arguments::parse_span;
 use crate::exit::Exit;
 use crate::output::Output;
-use crate::arguments::parse_span;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The gauges lag, a response takes time to leave, and an open connection can bring one more request.

@@ -12,8 +12,8 @@ use idempotency_ops::random;
 
 use crate::exit::Exit;
 
-use crate::output::{Output, ask, harmless};
 use crate::arguments::{parse_header, parse_span};
+use crate::output::{Output, ask, harmless};
 
 const KEY: &str = "{key}";
 
@@ -70,7 +70,7 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
     headers.push(":path", path.replace(KEY, &key));
     let body = args.data.as_deref().unwrap_or_default().replace(KEY, &key);
     let pem = args.tls_ca.as_deref().map(crate::read_file).transpose()?;
- let trusted = pem.as_deref().map(http::certificates).transpose();
+    let trusted = pem.as_deref().map(http::certificates).transpose();
     let client = Client::trusting(origin, args.timeout, trusted.context("--tls-ca")?);
 
     let question = format!(

@@ -33,7 +33,8 @@ impl Deployment {
         let connection = deployment.connection(&Node::Configured)?;
         // Unlike INFO, HELLO is open to every user.
         let hello = redis::cmd("HELLO").arg(2).query(connection);
-        let hello: BTreeMap<String, Value> = hello.with_context(|| format!("Redis at {address}"))?;
+        let hello: BTreeMap<String, Value> =
+            hello.with_context(|| format!("Redis at {address}"))?;
         let is_in = |mode: &str| hello.get("mode") == Some(&Value::BulkString(mode.into()));
         if is_in("sentinel") {
             deployment.sentinel_advice = Some(advise(&address, connection));
@@ -87,9 +88,11 @@ impl Deployment {
     /// One value for each command.
     fn call(&mut self, node: &Node, commands: &[RedisCommand]) -> Result<Vec<RedisValue>> {
         let reply = self.client.call(node, commands);
-        reply.into_values(commands.len()).map_err(|Fault(_, cause)| {
-            Failure::Server.because(format!("Redis at {}: {cause}", self.client.address(node)))
-        })
+        reply
+            .into_values(commands.len())
+            .map_err(|Fault(_, cause)| {
+                Failure::Server.because(format!("Redis at {}: {cause}", self.client.address(node)))
+            })
     }
 }
 

@@ -87,7 +87,9 @@ impl Client {
             let lines = head.headers.iter();
             anyhow::Ok(Response {
                 status: head.status.as_u16(),
-                headers: lines.map(|(name, value)| (name.as_str(), value.as_bytes())).collect(),
+                headers: lines
+                    .map(|(name, value)| (name.as_str(), value.as_bytes()))
+                    .collect(),
                 body: bytes.into(),
                 ..Response::default()
             })

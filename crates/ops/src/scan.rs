@@ -87,7 +87,13 @@ impl Records {
         Ok(progress)
     }
 
-    fn page(&mut self, node: &Node, cursor: u64, states: &[State], selection: &Selection) -> Result<Page> {
+    fn page(
+        &mut self,
+        node: &Node,
+        cursor: u64,
+        states: &[State],
+        selection: &Selection,
+    ) -> Result<Page> {
         let prefix = format!("{}:", self.namespace());
         let escaped = prefix.chars().flat_map(|letter| ['\\', letter]);
         let pattern: String = escaped.chain(['*']).collect();
@@ -97,7 +103,8 @@ impl Records {
         script.arg(pattern).arg(prefix.len() + 64);
         script.arg(letters.unwrap_or_default().concat());
         script.arg(selection.needle());
-        let (next, seen, keys): (_, _, Vec<Vec<u8>>) = script.query(self.redis.connection(node)?)?;
+        let (next, seen, keys): (_, _, Vec<Vec<u8>>) =
+            script.query(self.redis.connection(node)?)?;
         let names = keys.iter().filter_map(|key| str::from_utf8(key).ok());
         let ids = names.filter_map(|name| name.strip_prefix(&prefix)?.parse().ok());
         Ok(Page {

@@ -46,7 +46,13 @@ fn only_one_reply_wins_a_claim(reply: &RedisValue) {
         expires_in: 1,
     };
     let wins = |command| interpret(&command, reply.clone()) == Ok(Answer::Written);
-    assert_eq!(wins(Command::Create(write.clone())), *reply == RedisValue::Nil);
-    assert_eq!(wins(Command::Swap(write, None)), *reply == RedisValue::Bytes(b"W".into()));
+    assert_eq!(
+        wins(Command::Create(write.clone())),
+        *reply == RedisValue::Nil
+    );
+    assert_eq!(
+        wins(Command::Swap(write, None)),
+        *reply == RedisValue::Bytes(b"W".into())
+    );
     assert!(!wins(Command::Read));
 }

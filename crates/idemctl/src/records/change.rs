@@ -87,7 +87,13 @@ pub fn erase(args: &EraseArgs, output: Output) -> Result<Exit> {
         targets = Targets::Several(found.iter().map(|summary| summary.record).collect());
     }
     let question = "Retries will get response-not-kept, and this cannot be undone. Erase it?";
-    (args.change).change_all(records, targets, |_, entry| Plan::erase(entry), question, output)
+    (args.change).change_all(
+        records,
+        targets,
+        |_, entry| Plan::erase(entry),
+        question,
+        output,
+    )
 }
 
 impl Args {
@@ -111,7 +117,13 @@ impl Args {
         Ok(Targets::Several(ids))
     }
 
-    pub fn change_one(&self, records: &mut Records, plan: Plan, question: &str, output: Output) -> Result<Exit> {
+    pub fn change_one(
+        &self,
+        records: &mut Records,
+        plan: Plan,
+        question: &str,
+        output: Output,
+    ) -> Result<Exit> {
         self.confirm(&text::record(&plan.before), question)?;
         output.print_as(&self.apply(records, plan)?, text::record)?;
         Ok(Exit::Done)

@@ -44,17 +44,32 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
 }
 
 /// Says how it is getting on, since a large store takes minutes.
-pub fn find(records: &mut Records, states: &[State], selection: &Selection) -> Result<Vec<Summary>> {
+pub fn find(
+    records: &mut Records,
+    states: &[State],
+    selection: &Selection,
+) -> Result<Vec<Summary>> {
     let mut reported = Instant::now();
-    let report = |Progress { shard, shards, seen, .. }| {
+    let report = |Progress {
+                      shard,
+                      shards,
+                      seen,
+                      ..
+                  }| {
         if reported.elapsed() >= PROGRESS_INTERVAL {
             reported = Instant::now();
             eprintln!("shard {shard} of {shards}: {seen} records read so far");
         }
     };
-    let Found { records: found, progress } = records.list(states, selection, report)?;
+    let Found {
+        records: found,
+        progress,
+    } = records.list(states, selection, report)?;
     let (count, namespace) = (found.len(), records.namespace());
-    eprintln!("{count} of {} records in namespace {namespace}", progress.seen);
+    eprintln!(
+        "{count} of {} records in namespace {namespace}",
+        progress.seen
+    );
     if progress.unreadable > 0 {
         let count = progress.unreadable;
         eprintln!("warning: {count} unreadable; if they are protected, pass --config");

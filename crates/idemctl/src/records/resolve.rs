@@ -34,11 +34,17 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
     let response = args.response()?;
     let records = &mut args.change.store.records()?;
     let (size, most) = (response.body.len(), records.largest_response());
-    ensure!(size <= most, "the body has {size} bytes, and max_response_size is {most}");
+    ensure!(
+        size <= most,
+        "the body has {size} bytes, and max_response_size is {most}"
+    );
     if size > 0 && response.headers.get("content-type").is_none() {
         eprintln!("warning: the response has no Content-Type; give one with --header");
     }
-    let question = format!("Retries will get status {} and {size} bytes. Resolve it?", args.status);
+    let question = format!(
+        "Retries will get status {} and {size} bytes. Resolve it?",
+        args.status
+    );
     let entry = records.get(args.record)?;
     let plan = Plan::resolve(records, entry, response)?;
     args.change.change_one(records, plan, &question, output)

@@ -60,7 +60,9 @@ pub fn examine(redis: &mut Deployment, demands: Demands) -> Report {
     if let Some(advice) = &redis.sentinel_advice {
         note(&address, "sentinel", (Verdict::Failed, advice.clone()));
     }
-    let expects_cluster = demands.topology.map(|topology| topology == Topology::Cluster);
+    let expects_cluster = demands
+        .topology
+        .map(|topology| topology == Topology::Cluster);
     if expects_cluster == Some(!redis.is_cluster) {
         let detail = match redis.is_cluster {
             true => r#"this is a Redis Cluster. Set store.redis.topology to "cluster""#,
@@ -81,7 +83,11 @@ pub fn examine(redis: &mut Deployment, demands: Demands) -> Report {
     Report { ok, checks }
 }
 
-fn examine_shard(redis: &mut Deployment, node: &Node, demands: Demands) -> Vec<(&'static str, Judgement)> {
+fn examine_shard(
+    redis: &mut Deployment,
+    node: &Node,
+    demands: Demands,
+) -> Vec<(&'static str, Judgement)> {
     // In a cluster, only some keys belong to this shard.
     let mut keys = (0..).map(|number| format!("{}:doctor-{number}", demands.namespace));
     let key = keys.find(|key| redis.layout.owner_of(key.as_bytes()) == Some(node));
@@ -129,9 +135,13 @@ fn scripts(connection: &mut Connection, key: &str, namespace: &str) -> Judgement
         &["EVAL", PROBE_SCRIPT, "1", key],
         &["EVALSHA", &hash, "1", key],
     ];
-    let run = |words: &&[&str]| -> RedisResult<()> { redis::Cmd::new().arg(words).exec(connection) };
+    let run =
+        |words: &&[&str]| -> RedisResult<()> { redis::Cmd::new().arg(words).exec(connection) };
     match commands.iter().try_for_each(run) {
-        Ok(()) => (Verdict::Ok, format!("SET, EVAL and EVALSHA work on {namespace}:*")),
+        Ok(()) => (
+            Verdict::Ok,
+            format!("SET, EVAL and EVALSHA work on {namespace}:*"),
+        ),
         Err(error) => (
             Verdict::Failed,
             format!("the filter needs SET, GET, PTTL, EVAL and EVALSHA on {namespace}:*: {error}"),
