@@ -254,3 +254,24 @@ async fn an_unreadable_record_is_listed_and_can_be_released_unless_it_may_be_run
     assert_eq!(on(&stack, "list").json()[0]["state"], "unreadable");
     on(&stack, &release).fails(1, "use DEL");
 }
+
+#[tokio::test]
+async fn no_command_holds_every_body_at_once() {
+    const RECORDS: usize = 200;
+    let labelled =
+        |config: Config| (config.patient()).settings(json!({"label": {"header": "x-customer"}}));
+    let stack = Setup::REDIS.start(labelled).await;
+    let large = Reply::status(201).body(vec![b'x'; 1 << 20]);
+    stack.upstream.on("/export", large);
+    for key in 0..RECORDS {
+        let request = Request::post("/export").key(format!("export-{key}"));
+        let response = stack.send(&request.header("x-customer", "ann")).await;
+        response.assert_fresh(201);
+    }
+    for (line, state) in [("list", "completed"), ("erase --label ann --yes", "erased")] {
+        let records = on(&stack, line).memory_cap(128 << 20).json();
+        let records = records.as_array().unwrap();
+        assert_eq!(records.len(), RECORDS);
+        assert!(records.iter().all(|record| record["state"] == state));
+    }
+}

@@ -1,6 +1,7 @@
 //! Running the tool, and the files it is given.
 
 use std::io::{Read, Seek, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
@@ -66,6 +67,22 @@ impl Tool {
 
     pub fn input(mut self, input: impl AsRef<[u8]>) -> Self {
         self.input = input.as_ref().into();
+        self
+    }
+
+    /// An allocation that takes it past this size fails.
+    pub fn memory_cap(mut self, bytes: u64) -> Self {
+        let limit = libc::rlimit {
+            rlim_cur: bytes,
+            rlim_max: bytes,
+        };
+        // SAFETY: `setrlimit` only reads `limit`, and may be called between fork and exec.
+        let set = move || match unsafe { libc::setrlimit(libc::RLIMIT_DATA, &limit) } {
+            0 => Ok(()),
+            _ => Err(std::io::Error::last_os_error()),
+        };
+        // SAFETY: `set` allocates nothing and takes no lock.
+        unsafe { self.command.pre_exec(set) };
         self
     }
 

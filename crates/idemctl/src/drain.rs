@@ -68,7 +68,7 @@ impl Admin {
             let end = format!(".idempotency.{name}: ");
             let values = page
                 .lines()
-                .filter_map(|it| it.split_once(&end)?.1.parse().ok());
+                .filter_map(|line| line.split_once(&end)?.1.parse().ok());
             values.reduce(u64::saturating_add).ok_or_else(|| {
                 Exit::Refused.because(format!(
                     "this Envoy has no stat idempotency.{name}: it does not run the filter, or \

@@ -64,7 +64,7 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
         .map(|line| parse_header(&line.replace(KEY, &key)));
     let mut headers: Headers = lines.collect::<Result<_>>()?;
     let mut parts = args.header.iter().chain(&args.data).chain([&args.url]);
-    if !parts.any(|it| it.contains(KEY)) && headers.get("idempotency-key").is_none() {
+    if !parts.any(|part| part.contains(KEY)) && headers.get("idempotency-key").is_none() {
         headers.push("idempotency-key", &key);
     }
     headers.push(":path", path.replace(KEY, &key));
@@ -100,7 +100,7 @@ fn judge(first: &Response, second: &Response) -> (bool, String) {
     let is_replay = second
         .headers
         .iter()
-        .any(|(name, value)| name.windows(6).any(|it| it == b"replay") && value == b"true");
+        .any(|(name, value)| name.windows(6).any(|word| word == b"replay") && value == b"true");
     let reason = match (problem(first), problem(second), first.status) {
         _ if is_replay && first.status == second.status => {
             return (
