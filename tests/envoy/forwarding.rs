@@ -207,7 +207,18 @@ pub async fn a_crash_followed_by_a_refused_retry_leaves_the_outcome_unknown(setu
     let service = Upstream::start();
     let port = service.port;
     // Envoy's own retries, which the origin or the inline request would otherwise turn off.
-    let retrying = |config| routed_to(config, port).settings(json!({"send_once": false}));
+    let retrying = |config| {
+        let config = routed_to(config, port).settings(json!({"send_once": false}));
+        config.edit(|bootstrap| {
+            let listeners = bootstrap["static_resources"]["listeners"].as_array_mut();
+            let mut listeners = listeners.unwrap().iter_mut();
+            if let Some(origin) = listeners.find(|one| one["name"] == "idempotency_origin") {
+                let manager = &mut origin["filter_chains"][0]["filters"][0]["typed_config"];
+                let filters = manager["http_filters"].as_array_mut().unwrap();
+                filters.retain(|filter| filter["name"] != "idempotency_send_once");
+            }
+        })
+    };
     let stack = setup.start(retrying).await;
     let (path, request) = operation("/retried");
     service.on(&path, Reply::status(201).wait(&Gate::default()));

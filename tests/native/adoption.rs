@@ -94,7 +94,8 @@ fn check_knows_the_native_wiring() {
         (shipped(), ""),
         (unguarded(), "no-guard"),
         (unguarded().settings(json!({"guard": false})), ""),
-        (shipped().route(retries), "unsafe-retry"),
+        // `send_once` turns those retries off for a keyed request.
+        (shipped().route(retries), ""),
         (shipped().settings(user), "metadata-not-copied"),
         (
             shipped().settings(json!({"forward": {"cluster": "service"}})),
@@ -114,7 +115,7 @@ fn check_knows_the_native_wiring() {
 }
 
 #[test]
-fn add_copies_the_claims_and_refuses_an_unsafe_retry() {
+fn add_copies_the_claims() {
     let plain = || Config::shipped(PLAIN);
     let mut jwt = Value::Null;
     Config::shipped("envoy/jwt-cors.yaml").edit_http(|it| jwt = it["http_filters"][1].take());
@@ -125,16 +126,6 @@ fn add_copies_the_claims_and_refuses_an_unsafe_retry() {
     let (ok, result, notes) = idemctl("add - --native --memory", &verified.bootstrap.to_string());
     assert!(
         ok && result.contains("%DYNAMIC_METADATA(envoy.filters.http.jwt_authn)%"),
-        "{notes}"
-    );
-
-    let retries = json!({"match": {"prefix": "/"}, "route": {"cluster": "service", "retry_policy": {"retry_on": "reset"}}});
-    let (ok, result, notes) = idemctl(
-        "add - --native --memory",
-        &plain().route(retries).bootstrap.to_string(),
-    );
-    assert!(
-        !ok && result.is_empty() && notes.contains("unsafe-retry"),
         "{notes}"
     );
 }

@@ -137,7 +137,8 @@ async fn a_record_copied_to_another_caller_is_unreadable() {
     for (stage, expected) in [
         ("encrypt", UNREADABLE),
         ("sign", UNREADABLE),
-        ("plain", "replayed"),
+        // Nothing ties a plain record to its id, but it names its credentials.
+        ("plain", "422 caller-mismatch"),
     ] {
         let site = Site::new(&stack, stage, "");
         let stored = Stored::by(&stack, stage).await;

@@ -223,7 +223,7 @@ async fn observing_counts_what_would_be_refused_and_lets_it_through() {
         }
         stack
             .envoy
-            .wait_for_metric("observed_caller_mismatch", count)
+            .wait_for_metric("observed.caller_mismatch", count)
             .await;
     }
 }

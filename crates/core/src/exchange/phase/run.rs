@@ -103,7 +103,7 @@ impl Run {
             Path::Detached(to) => {
                 run.size = body.capacity();
                 let has_room = run.size + body.len() <= step.room;
-                let copy = (step.policy().send_once && has_room).then(|| body.clone());
+                let copy = has_room.then(|| body.clone());
                 run.note_sent(forward(step, &to, &edits, body));
                 if let Some(copy) = copy {
                     run.size += copy.len();
