@@ -13,7 +13,7 @@ use crate::support::{
 use crate::{assert_protects, assert_store_unavailable};
 
 const PASSWORD: &str = "a-password\"$1";
-/// What docs/failover.md tells users to add to the ACL user.
+/// What docs/redis.md tells users to add to the ACL user.
 const RIGHTS: [&str; 5] = ["+wait", "+append", "+del", "+cluster|slots", "+asking"];
 
 const BY_HOST_NAME: [&str; 4] = [

@@ -1,4 +1,4 @@
-//! `hashes.json` was computed apart from the module, from the fields that `docs/records.md` lists.
+//! `hashes.json` was computed apart from the module, from the fields that `model/identity.rs` lists.
 //! `properties.json` holds what the first release gave, in real Envoy, to callers of every type.
 
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! The walk in docs/idemctl.md: from a plain Envoy config to a settled payment.
+//! The steps of docs/start.md and docs/runbook.md: from a plain Envoy config to a settled payment.
 
 use serde_json::json;
 

@@ -73,7 +73,7 @@ impl Value {
         }
     }
 
-    /// The bytes that a record id hashes, which `docs/records.md` describes. They can never change.
+    /// The bytes that a record id hashes, which `identity.rs` describes. They can never change.
     pub fn encode(self) -> Vec<u8> {
         self.encode_at(0)
     }

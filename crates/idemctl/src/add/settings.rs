@@ -103,7 +103,7 @@ pub fn updated(args: &Args, given: Option<&Object>, old: &Object) -> Result<Obje
         return Err(Exit::Refused.because(format!(
             "the filter has the namespace {}, and an update never changes one, since retries would \
              run again; leave `namespace` out of --config, or see \"Changing the caller or the \
-             namespace\" in docs/rollout.md",
+             namespace\" in docs/runbook.md",
             namespace(old)
         )));
     }
@@ -156,7 +156,7 @@ pub fn hazards(old: &Object, new: &Object) -> Vec<String> {
     let moved = |name| {
         format!(
             "warning: `{name}` changes, so a retry across this change looks for another record and \
-             runs again; see \"Changing the caller or the namespace\" in docs/rollout.md"
+             runs again; see \"Changing the caller or the namespace\" in docs/runbook.md"
         )
     };
     let mut notes: Vec<_> = IDENTITY.into_iter().filter(differs).map(moved).collect();
