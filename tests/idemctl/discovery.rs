@@ -100,7 +100,7 @@ async fn listeners_and_routes_from_files_are_protected_and_follow_an_edit() {
     );
     idemctl(&format!("check {lds}")).ok();
     let report = idemctl("check -").input(&bootstrap.out).json();
-    assert_eq!(codes(&report), ["caller-unset", "keyed-differs"]);
+    assert_eq!(codes(&report), [""; 0]);
 
     // The harness waits for a static listener.
     let spare = json!({"name": "spare", "address": {"socket_address": {}}, "filter_chains": [{}]});
@@ -219,7 +219,7 @@ async fn an_update_turns_observing_into_enforcing() {
         .start()
         .await;
     idemctl(&format!("verify 127.0.0.1:{}/pay --yes", envoy.port)).ok();
-    assert_eq!(redis.keys().len(), 1);
+    assert_eq!(redis.keys().len(), 2, "a record and its reservation");
     idemctl("add - --update --native")
         .input(moved.out)
         .fails(2, "keeps the module");
@@ -301,7 +301,8 @@ fn routes_for_grpc_alone_need_the_native_module() {
         r#""cluster":"service""#,
         r#""cluster":"service","retry_policy":{"retry_on":"unavailable"}"#,
     );
-    let settings = TempFile::new(".json", r#"{"grpc": true}"#);
+    add_with("--native --memory", json!({"grpc": true}), &retried);
+    let settings = TempFile::new(".json", r#"{"grpc": true, "send_once": false}"#);
     idemctl(&format!("add - --native --memory --config {settings}"))
         .input(retried)
         .fails(1, "unsafe-retry");

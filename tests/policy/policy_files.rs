@@ -59,7 +59,11 @@ async fn fastapi_alcazaba() {
     assert_keyed_methods(site, &["POST", "PATCH"]).await;
     assert_eq!(changed_header(site, "authorization").await, "ran");
     assert_eq!(changed_header(site, "cookie").await, "replayed");
-    assert_eq!(changed_header(site, "x-api-key").await, "replayed");
+    // With no `Authorization` the caller is not named, so every credential counts.
+    assert_eq!(
+        changed_header(site, "x-api-key").await,
+        "422 caller-mismatch"
+    );
     assert_eq!(lease_in_half_minutes(site).await, "2");
     assert_eq!(changed_host(site).await, "replayed");
     assert_eq!(changed_query(site).await, "422 key-reused");
@@ -77,7 +81,11 @@ async fn zeython() {
     assert_eq!(changed_path(site).await, "ran");
     assert_eq!(changed_header(site, "authorization").await, "ran");
     assert_eq!(changed_header(site, "cookie").await, "ran");
-    assert_eq!(changed_header(site, "x-api-key").await, "replayed");
+    // With no `Authorization` the caller is not named, so every credential counts.
+    assert_eq!(
+        changed_header(site, "x-api-key").await,
+        "422 caller-mismatch"
+    );
     assert_eq!(changed_host(site).await, "replayed");
     assert_eq!(changed_query(site).await, "replayed");
     assert_eq!(changed_body(site, "one", "two").await, "409 key-reused");
