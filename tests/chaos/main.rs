@@ -1,15 +1,11 @@
 //! `make chaos` and `make chaos-failover`: retrying clients, two Envoys, a Redis Cluster with
 //! replicas and a ledger, while faults strike. Linux only.
 
-#[path = "../support/mod.rs"]
-mod support;
+extern crate support;
 
-mod clients;
 mod failover;
 mod faults;
 mod handovers;
-mod keys;
-mod ledger;
 mod planned;
 #[cfg(feature = "cli")]
 mod postgres;
@@ -17,3 +13,5 @@ mod postgres;
 mod restarts;
 mod shards;
 mod world;
+
+use support::traffic::{clients, keys, ledger};

@@ -1,8 +1,7 @@
 //! The filter where users run it: behind a reader, in Istio, on secured Redis, and from
 //! the released package.
 
-#[path = "../support/mod.rs"]
-mod support;
+extern crate support;
 
 mod following;
 mod istio;

@@ -1,7 +1,6 @@
 //! The built module in real Envoy, with real Redis. `suites.rs` lists what runs on which setup.
 
-#[path = "../support/mod.rs"]
-mod support;
+extern crate support;
 
 mod bad_config;
 mod forwarding;
@@ -20,5 +19,6 @@ mod redis_store;
 mod replay;
 mod scripts;
 mod shipped;
-mod standard;
 mod suites;
+
+use support::standard;

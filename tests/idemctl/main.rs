@@ -2,8 +2,7 @@
 
 #![cfg(feature = "cli")]
 
-#[path = "../support/mod.rs"]
-mod support;
+extern crate support;
 
 mod add;
 mod add_settings;

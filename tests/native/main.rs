@@ -1,5 +1,7 @@
 //! What only the native module has. `make test-native` runs these, and the other suites on it.
 
+extern crate support;
+
 mod adoption;
 mod calls;
 mod fleet;
@@ -8,8 +10,6 @@ mod hang_ups;
 mod limits;
 mod panics;
 mod stores;
-#[path = "../support/mod.rs"]
-mod support;
 
 use support::{Config, Gate, Reply, Request, Setup, Stack, unique};
 

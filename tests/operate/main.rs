@@ -1,7 +1,6 @@
 //! What an operator relies on: observe mode, metrics, logs, alerts and the dashboard.
 
-#[path = "../support/mod.rs"]
-mod support;
+extern crate support;
 
 mod logs;
 mod metrics;

@@ -2,8 +2,7 @@
 //!
 //! Each scenario has a new Envoy and a new Redis. The clients and the service share one thread.
 
-#[path = "../support/mod.rs"]
-mod support;
+extern crate support;
 
 mod audit;
 mod client;

@@ -1,7 +1,6 @@
 //! Every setting, at the top level and per route, with the built module in real Envoy.
 
-#[path = "../support/mod.rs"]
-mod support;
+extern crate support;
 
 mod callers;
 mod clients;

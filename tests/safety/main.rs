@@ -1,14 +1,6 @@
 //! Configs and requests that could lead to a second run, a wrong replay or a route out of reach.
 
-#[path = "../support/mod.rs"]
-mod support;
-
-#[allow(dead_code)]
-#[path = "../faults/held.rs"]
-mod held;
-#[allow(dead_code)]
-#[path = "../envoy/standard.rs"]
-mod standard;
+extern crate support;
 
 mod asking;
 mod body_keys;
@@ -28,3 +20,5 @@ mod server_names;
 mod statuses;
 mod upgrades;
 mod users;
+
+use support::{held, standard};

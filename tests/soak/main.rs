@@ -1,7 +1,6 @@
 //! `make soak`: Envoy's memory over long runs, and its cost as bodies grow. Linux only.
 
-#[path = "../support/mod.rs"]
-mod support;
+extern crate support;
 
 mod endurance;
 mod scaling;

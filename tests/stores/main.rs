@@ -1,9 +1,9 @@
 //! The same random commands on the simulated store, on real Redis and on the memory store.
 
+extern crate support;
+
 #[path = "../simulation/store.rs"]
 mod simulated;
-#[path = "../support/mod.rs"]
-mod support;
 
 mod commands;
 mod memory;

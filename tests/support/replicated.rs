@@ -106,7 +106,9 @@ impl Node {
 impl Config {
     /// What `idemctl add` makes of a plain config, with these options.
     pub fn added(options: &str) -> Config {
-        let mut add = Command::new(env!("CARGO_BIN_EXE_idemctl"));
+        // Cargo puts the program one folder above the test binaries.
+        let test_binary = std::env::current_exe().unwrap();
+        let mut add = Command::new(test_binary.parent().unwrap().with_file_name("idemctl"));
         add.current_dir(repo_path(""))
             .args(["add", "tests/idemctl/configs/plain.yaml"])
             .args(options.split_whitespace())

@@ -214,13 +214,15 @@ impl Drop for Shared {
 /// `replay` is a module at the crate's root. Setups see the names in scope where this is called.
 /// The tests of the optional second list end in `::matrix_only`, and so run in `make test` only
 /// when a `FILTER` names them.
+#[macro_export]
+#[expect(clippy::crate_in_macro_def, reason = "the tests are the caller's")]
 macro_rules! suite {
     ($suite:ident {
         setups: { $($name:ident: $setup:expr),* $(,)? },
         $(matrix_only: { $($rare_name:ident: $rare_setup:expr),* $(,)? },)?
         tests: $tests:tt $(,)?
     }) => {
-        $crate::support::suite!(
+        $crate::suite!(
             @suite $suite, $tests,
             $(always $name $setup,)* $($(matrix_only $rare_name $rare_setup,)*)?
         );
@@ -230,12 +232,12 @@ macro_rules! suite {
             use super::*;
             $(mod $name {
                 use super::*;
-                $crate::support::suite!(@setup $when $setup, $tests);
+                $crate::suite!(@setup $when $setup, $tests);
             })*
         }
     };
     (@setup $when:ident $setup:expr, { $($module:ident: [$($test:ident),* $(,)?]),* $(,)? }) => {
-        $($($crate::support::suite!(@test $when $test, $crate::$module::$test($setup));)*)*
+        $($($crate::suite!(@test $when $test, crate::$module::$test($setup));)*)*
     };
     (@test always $test:ident, $run:expr) => {
         #[tokio::test]
@@ -246,8 +248,7 @@ macro_rules! suite {
     (@test matrix_only $test:ident, $run:expr) => {
         mod $test {
             use super::*;
-            $crate::support::suite!(@test always matrix_only, $run);
+            $crate::suite!(@test always matrix_only, $run);
         }
     };
 }
-pub(crate) use suite;

@@ -1,7 +1,6 @@
 //! Real Envoy, real Redis and a scripted service on free loopback ports.
 //!
-//! Another test binary takes it with `#[path = "../support/mod.rs"] mod support;`. Everything
-//! works under a plain `#[tokio::test]` and stops when it is dropped.
+//! Everything works under a plain `#[tokio::test]` and stops when it is dropped.
 //!
 //! ```ignore
 //! let stack = Setup::REDIS.start(|config| config.settings(json!({"lease": "1s"}))).await;
@@ -27,14 +26,12 @@
 //! | [`FaultProxy`] | late, lost or refused traffic in front of a server |
 //! | [`Upstream`], [`Reply`], [`Gate`] | the service: counts a run when the headers arrive |
 //! | [`Request`], [`Response`], [`Connection`], [`Raw`] | clients |
+//! | [`standard`], [`held`], [`traffic`] | the usual stack; a request held at the service; retrying clients |
 //! | [`Process`], [`free_port`], [`eventually`] | any other server: signals, memory, ports, waiting |
 //!
 //! A new Envoy process costs a second or two of CPU, so `make test` passes processes from test to
 //! test (`spare.rs`). A restart, a reloadable config, and new arguments, variables or bootstrap
 //! settings each still cost one.
-
-// Each test binary uses a part of the harness.
-#![allow(dead_code, unused_imports, unused_macros)]
 
 mod client;
 mod config;
@@ -42,6 +39,7 @@ mod credentials;
 mod envoy;
 mod fault_proxy;
 pub mod grpc;
+pub mod held;
 mod istio;
 mod native;
 mod ports;
@@ -56,6 +54,8 @@ mod response;
 mod server;
 mod setup;
 mod spare;
+pub mod standard;
+pub mod traffic;
 mod upstream;
 
 use std::path::{Path, PathBuf};
@@ -79,7 +79,6 @@ pub use self::replicated::{PRIMARY_NAME, Replicated, Sentinel, Topology};
 pub use self::reply::{Gate, Reply};
 pub use self::response::Response;
 pub use self::server::replace_file;
-pub(crate) use self::setup::suite;
 pub use self::setup::{Setup, Shared, Stack, Store};
 pub use self::upstream::{Seen, Upstream};
 
@@ -93,7 +92,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A path relative to the repository's root.
 pub fn repo_path(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
+    root.unwrap().join(path)
 }
 
 /// `prefix` with a suffix that no other call gives, for keys and paths.

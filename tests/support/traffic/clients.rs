@@ -9,9 +9,9 @@ use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::keys::Keys;
-use crate::ledger::Ledger;
-use crate::support::{Connection, PATIENCE};
+use super::keys::Keys;
+use super::ledger::Ledger;
+use crate::{Connection, PATIENCE};
 
 const CLIENTS: usize = 128;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);

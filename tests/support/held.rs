@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::standard::operation;
-use crate::support::{Config, Envoy, Gate, Pending, Reply, Request, Response, Stack, eventually};
+use crate::{Config, Envoy, Gate, Pending, Reply, Request, Response, Stack, eventually};
 
 pub const LEASE: Duration = Duration::from_secs(2);
 

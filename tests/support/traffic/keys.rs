@@ -1,7 +1,7 @@
 //! The request of each operation: its key, and the credentials that an attempt comes with.
 
-use crate::ledger::OPERATION_HEADER;
-use crate::support::Request;
+use super::ledger::OPERATION_HEADER;
+use crate::Request;
 
 /// How many tokens a client with a random key has to choose from.
 #[derive(Clone, Copy)]

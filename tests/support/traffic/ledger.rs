@@ -13,7 +13,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpSocket;
 
-use crate::support::{Error, Response, free_port};
+use crate::{Error, Response, free_port};
 
 pub const OPERATION_HEADER: &str = "x-operation";
 pub const LOOKUP_PATH: &str = "/outcomes/{run}";

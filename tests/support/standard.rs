@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::{Config, Gate, Pending, Reply, Request, Setup, Shared, Stack, unique};
+use crate::{Config, Gate, Pending, Reply, Request, Setup, Shared, Stack, unique};
 
 pub const SHORT_LEASE: Duration = Duration::from_secs(2);
 pub const SHORT_TTL: Duration = Duration::from_secs(3);
