@@ -7,6 +7,14 @@ MODULE ?= wasm
 export MODULE
 CHOSEN_MODULE = $(if $(filter native,$(MODULE)),native,module)
 
+# SHORT=1 asks a test target for its short form.
+IS_SHORT := $(filter 1,$(SHORT))
+
+# Arguments that select tests by their tags, which tests/support/tag explains.
+tagged = $(addprefix __,$(1))
+without = $(addprefix --skip __,$(1))
+SKIP_LONG := $(if $(IS_SHORT),$(call without,long))
+
 .PHONY: build module native wasm-target
 
 build: module

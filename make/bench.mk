@@ -1,11 +1,15 @@
 # make bench [SCENARIOS="fresh replay*"] [COMPARE="a.wasm b.wasm"]; see bench/README.md.
-SCENARIOS ?= all
+# The short form of `test-bench`. All of them take five minutes, even at a second each.
+SAMPLE_SCENARIOS := costs fresh unkeyed fresh-cluster replicas-1ms replay-fastify native-fresh-fastapi native-replay-http2
+SCENARIOS ?= $(if $(IS_SHORT),$(SAMPLE_SCENARIOS),all)
 COMPARE ?=
 ROUNDS ?= 5
 DURATION ?= 2
 RATE ?= 500
 OUT ?= $(TARGET_DIR)/bench
 CLIENT_PROFILE ?= release
+# With the default features, the dev profile finds all that the tests have built.
+CLIENT_FEATURES = $(if $(filter dev,$(CLIENT_PROFILE)),,--no-default-features)
 
 BENCH_VENV := $(CURDIR)/.tools/bench-venv
 # Debian keeps nginx in sbin.
@@ -14,7 +18,7 @@ BENCH_PYTHON := PATH="$$PATH:/usr/sbin" $(BENCH_VENV)/bin/python
 .PHONY: bench test-bench lint-bench bench-tools
 
 bench: module native bench-tools
-	cargo build --locked --quiet --no-default-features --profile $(CLIENT_PROFILE) --example http2_load
+	cargo build --locked --quiet $(CLIENT_FEATURES) --profile $(CLIENT_PROFILE) --example http2_load
 	@HTTP2_LOAD=$(abspath $(TARGET_DIR))/$(subst dev,debug,$(CLIENT_PROFILE))/examples/http2_load $(BENCH_PYTHON) bench/main.py --scenarios '$(SCENARIOS)' --compare '$(COMPARE)' \
 		--rounds '$(ROUNDS)' --duration '$(DURATION)' --rate '$(RATE)' --out '$(OUT)'
 

@@ -1,5 +1,5 @@
 # Long runs against real faults and load. docs/testing.md has the method and the figures.
-OPERATIONS ?= 100000
+OPERATIONS ?= $(if $(IS_SHORT),5000,100000)
 
 LONG_TEST = cargo test --locked --test $(1) -- --ignored --nocapture --test-threads=$(or $(2),1)
 
@@ -28,11 +28,11 @@ $(EXAMPLE_VENV)/installed: examples/postgres/requirements.txt
 	@touch $@
 
 # make chaos-failover [ROUNDS=1] [FILTER=sentinel]. The runs mostly wait, so they all go at once.
-chaos-failover: ROUNDS = 10
+chaos-failover: ROUNDS = $(if $(IS_SHORT),1,10)
 chaos-failover: $(CHOSEN_MODULE) test-servers
 	ROUNDS='$(ROUNDS)' $(call LONG_TEST,chaos,6) failover::$(FILTER)
 
 # make soak [FILTER=redis_cluster]
 soak: $(CHOSEN_MODULE) test-servers
 	@scripts/require.sh wrk=wrk nginx=nginx-light
-	PATH="$$PATH:/usr/sbin" $(call LONG_TEST,faults --test soak) $(FILTER)
+	PATH="$$PATH:/usr/sbin" $(call LONG_TEST,faults --test soak) $(SKIP_LONG) $(FILTER)

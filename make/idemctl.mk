@@ -9,8 +9,13 @@ idemctl:
 	@mv dist/idemctl.new dist/idemctl
 
 # Installs the last commit as a user would. A shared target folder would hand it the working
-# copy's build, so it gets a temporary one.
+# copy's build, so it gets a temporary one. The short form shows only that idemctl compiles without
+# the features that the tests turn on in its dependencies.
 check-install:
+ifdef IS_SHORT
+	cargo check --locked --bin idemctl
+else
 	env -u CARGO_TARGET_DIR cargo install --locked --debug --force --root .tools/installed \
 		--git file://$(CURDIR) envoy-idempotency
 	.tools/installed/bin/idemctl check envoy/redis.yaml
+endif

@@ -1,20 +1,20 @@
 # make test-native [NATIVE_ENVOYS=1.39.3] [FILTER=core_suite]
 # The long runs take MODULE=native too: make chaos MODULE=native, and so on.
-NATIVE_ENVOYS ?= 1.39.3 1.40.2
-# Parts of the names of tests about what only the Wasm module has: an origin, a bridge, a reader
-# and VMs.
-WASM_WIRING := reader istio origin_suite:: make_run:: mapper:: bridge:: \
-	server_names:: a_success_after_a_redirect a_misspelt_ forward_sets_the_deadline \
-	beyond_the_callout_limit loses_its_endpoints a_retired_plugin vm_id outlasts_the_drain \
-	a_name_that_moves secured_redis:: package:: missing_data::
-NATIVE_SUITES := envoy policy faults operate safety deploy
+NATIVE_ENVOYS ?= $(if $(IS_SHORT),,1.39.3) 1.40.2
+# The binaries whose tests run on either module.
+SHARED_BINARIES := envoy policy faults operate safety deploy
+# Those with tests that name the native module themselves. `make test` ignores these tests.
+NATIVE_BINARIES := native envoy idemctl
+
+ON_NATIVE_ENVOYS = REUSE_ENVOY=0 TEST_JOBS=$(TEST_JOBS) scripts/test-each.sh envoy "$(NATIVE_ENVOYS)" \
+	--test-threads=6 $(SKIP_LONG)
 
 .PHONY: test-native planted-native
 
-test-native: module planted-native native demo test-servers
-	@MODULE=native TEST_JOBS=$(TEST_JOBS) TEST_BINARIES='$(NATIVE_SUITES)' scripts/test-each.sh envoy \
-		"$(NATIVE_ENVOYS)" --test-threads=6 $(addprefix --skip ,$(WASM_WIRING)) $(FILTER)
-	@$(if $(FILTER),:,TEST_BINARIES='native envoy idemctl' scripts/test-each.sh envoy "$(NATIVE_ENVOYS)" --test-threads=6 --ignored --skip func_e::)
+# Only a long test loads the build with planted panics.
+test-native: module $(if $(IS_SHORT),,planted-native) native test-servers
+	@MODULE=native TEST_BINARIES='$(SHARED_BINARIES)' $(ON_NATIVE_ENVOYS) $(call without,wasm_only) $(FILTER)
+	@$(if $(FILTER),:,TEST_BINARIES='$(NATIVE_BINARIES)' $(ON_NATIVE_ENVOYS) --ignored --skip func_e::)
 
 planted-native:
 	cargo build --locked --package idempotency-native --profile native --features planted-panics

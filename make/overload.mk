@@ -3,7 +3,7 @@
 .PHONY: overload
 
 # The full form's clients must be fast enough to overload Envoy, so they are optimised.
-OVERLOAD_PROFILE = $(if $(filter 1,$(SHORT)),,--release --no-default-features)
+OVERLOAD_PROFILE = $(if $(IS_SHORT),,--release --no-default-features)
 
 overload: $(CHOSEN_MODULE) test-servers
 	SHORT='$(SHORT)' FILTER='$(FILTER)' cargo test --locked $(OVERLOAD_PROFILE) \

@@ -4,12 +4,12 @@
 test-mesh test-gateway: test-%: build native $(PYTHON_CHECKS)/installed
 	scripts/planes.sh $* $(PYTHON_CHECKS)/bin/python
 
-# Every Envoy of the core suite is started by `func-e run`, which is given ENVOY_PATH.
-test-func-e: module demo test-servers
+# Every Envoy of these tests is started by `func-e run`, which is given ENVOY_PATH.
+test-func-e: module test-servers
 	@folder=$$(scripts/go-program.sh github.com/tetratelabs/func-e/cmd/func-e@v1.6.0) && \
 		ENVOY_PATH=$$(scripts/envoy.sh which) FUNC_E=$$(PATH="$$PATH:$$folder" command -v func-e) \
 		TEST_BINARIES=envoy scripts/test.sh 1 --test-threads=$(TEST_THREADS) --include-ignored \
-		--skip matrix_only core_suite:: func_e::
+		$(call without,slow long) $(call tagged,each_envoy) func_e::
 
 manifests: idemctl
 	@for form in gateway sidecar; do \

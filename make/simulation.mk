@@ -2,7 +2,9 @@
 # make simulate SEED=42           one seed, with its trace
 # make planted-bugs               shows that the simulation's checkers can fail
 # make fuzz [FUZZ_SECONDS=30]     each fuzz target, for that long
-FUZZ_SECONDS ?= 30
+FUZZ_SECONDS ?= $(if $(IS_SHORT),2,30)
+# fuzz/ is a workspace of its own. In our target folder it finds the macros that are built already.
+FUZZ_ENV := CARGO_TARGET_DIR=$(abspath $(TARGET_DIR)) CARGO_PROFILE_DEV_DEBUG=false
 
 .PHONY: simulate planted-bugs fuzz fuzz-lint
 
@@ -11,11 +13,14 @@ simulate:
 		-- --ignored --nocapture
 
 planted-bugs:
-	scripts/planted-bugs.sh
+	SHORT='$(SHORT)' scripts/planted-bugs.sh
 
+# Optimised, the targets take far longer to build than the short form runs them.
 fuzz:
-	scripts/fuzz.sh $(FUZZ_SECONDS)
+	$(FUZZ_ENV) scripts/fuzz.sh '$(FUZZ_SECONDS)' $(if $(IS_SHORT),dev,release)
 
+# Clippy links nothing, so any path will do for libFuzzer, and its C++ is then not compiled.
 fuzz-lint:
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
-	cargo clippy --locked --manifest-path fuzz/Cargo.toml --all-targets -- -D warnings
+	$(FUZZ_ENV) CUSTOM_LIBFUZZER_PATH=unused/libfuzzer.a \
+		cargo clippy --locked --manifest-path fuzz/Cargo.toml --all-targets -- -D warnings

@@ -1,24 +1,31 @@
 #!/usr/bin/env bash
 # Runs each fuzz target for the given number of seconds, on the stable toolchain. The code under
 # test has no `unsafe`, so it needs no sanitizer. A failing input is saved under fuzz/artifacts/.
+# Usage: scripts/fuzz.sh SECONDS dev|release
 set -euo pipefail
-seconds=${1:?usage: fuzz.sh SECONDS}
+seconds=${1:-}
+profile=${2:-release}
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || {
   echo "FUZZ_SECONDS must be a whole number above zero, not \"$seconds\"" >&2
   exit 2
 }
 cd "$(dirname "$0")/.."
-PATH=$PATH:$PWD/.tools/cargo-fuzz/bin
-command -v cargo-fuzz >/dev/null ||
-  cargo install cargo-fuzz --version 0.13.2 --locked --debug --root .tools/cargo-fuzz
 
-options=(--sanitizer none --codegen-units 16)
-cargo fuzz build "${options[@]}"
-for target in $(cargo fuzz list); do
+# These let libFuzzer see which branches an input takes. cargo-fuzz sets the same ones, but would
+# have to be built first. Naming the target keeps them away from build scripts.
+flags=(--cfg fuzzing -Cdebug-assertions -Coverflow-checks -Cpasses=sancov-module
+  -Cllvm-args=-sanitizer-coverage-{level=4,inline-8bit-counters,pc-table,trace-compares})
+host=$(rustc --print host-tuple)
+RUSTFLAGS=${flags[*]} cargo build --locked --manifest-path fuzz/Cargo.toml --bins \
+  --profile "$profile" --target "$host"
+
+for source in fuzz/fuzz_targets/*.rs; do
+  target=$(basename "$source" .rs)
   seeds=fuzz/seeds/$target
   [[ $target == record ]] && seeds=tests/golden/records
-  mkdir -p "fuzz/corpus/$target"
+  mkdir -p "fuzz/corpus/$target" "fuzz/artifacts/$target"
   echo "fuzzing $target for $seconds s"
-  cargo fuzz run "${options[@]}" "$target" "fuzz/corpus/$target" "$seeds" -- \
-    -max_total_time="$seconds" -timeout=20 -verbosity=0 -print_final_stats=1
+  "${CARGO_TARGET_DIR:-fuzz/target}/$host/${profile/dev/debug}/$target" "fuzz/corpus/$target" "$seeds" \
+    -artifact_prefix="fuzz/artifacts/$target/" -max_total_time="$seconds" -timeout=20 -verbosity=0 \
+    -print_final_stats=1
 done

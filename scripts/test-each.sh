@@ -13,15 +13,14 @@ fail() {
 
 use_envoy() {
   local found
-  # Each test starts its own process, so this also shows that the configs work as static files.
-  export ENVOY_VERSION=$1 REUSE_ENVOY=0
+  export ENVOY_VERSION=$1
   found=$("$(scripts/envoy.sh which)" --version)
   [[ $found == *"/$1/"* ]] || fail "Wanted Envoy $1, but found this (is ENVOY_BIN set?): $found"
 }
 
 use_store() {
   local prefix=$PWD/.tools/${1/=/-}
-  export REDIS_BIN=$prefix/bin/${1%%=*} REUSE_ENVOY=${REUSE_ENVOY:-1}
+  export REDIS_BIN=$prefix/bin/${1%%=*}
   if [[ ! -x $REDIS_BIN ]]; then
     command -v micromamba >/dev/null ||
       fail "Install micromamba to have $1 fetched, or test your own: make test FILTER=store_suite REDIS_BIN=PATH"

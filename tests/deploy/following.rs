@@ -23,6 +23,7 @@ async fn wait_for_use(envoy: &Envoy, primary: &Node) {
     .await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_demoted_primary_is_left_although_its_address_stays() {
     let (upstream, store) = (
@@ -106,6 +107,7 @@ async fn also_at(address: (Ipv4Addr, u16), node: &Node) {
     });
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_name_that_moves_is_followed_although_the_old_primary_stays_writable() {
     let (upstream, port) = (Upstream::start(), free_port());
@@ -128,6 +130,7 @@ async fn a_name_that_moves_is_followed_although_the_old_primary_stays_writable()
     wait_for_use(&envoy, &servers[1].nodes[0]).await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn sentinels_with_a_password_lead_to_each_primary_although_one_is_down() {
     const PASSWORD: &str = "for-both";

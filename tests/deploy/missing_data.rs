@@ -4,6 +4,7 @@ use std::process::Command;
 
 use crate::support::repo_path;
 
+#[support::tag(wasm_only)]
 #[test]
 fn a_check_without_its_data_fails_in_ci_and_is_skipped_elsewhere() {
     for (target, variable) in [

@@ -41,6 +41,7 @@ async fn assert_replays(port: u16) {
         .assert_replay_of(first.assert_fresh(201));
 }
 
+#[support::tag(wasm_only)]
 #[test]
 fn the_module_is_under_one_and_a_half_megabytes() {
     let size = fs::metadata(repo_path("dist/idempotency.wasm"))
@@ -49,6 +50,7 @@ fn the_module_is_under_one_and_a_half_megabytes() {
     assert!(size < 1_500_000, "{size} bytes");
 }
 
+#[support::tag(wasm_only)]
 #[tokio::test]
 async fn the_module_logs_its_version_at_start() {
     let stack = Setup::MEMORY.start(|config| config).await;
@@ -155,6 +157,7 @@ impl Drop for Group {
 }
 
 /// Builds what is committed from nothing, so it takes minutes.
+#[support::tag(long)]
 #[tokio::test]
 #[ignore = "make test-dist"]
 async fn a_clone_replays_a_request_with_make_run() {

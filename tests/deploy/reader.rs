@@ -45,6 +45,7 @@ async fn assert_body_is_handed_over(stack: &Stack, mut body: Vec<u8>) {
     }
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_detached_mebibyte_passes_under_a_32_kib_buffer_limit() {
     for setup in [
@@ -60,6 +61,7 @@ async fn a_detached_mebibyte_passes_under_a_32_kib_buffer_limit() {
     }
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn an_inline_body_over_the_buffer_limit_is_refused_unsent() {
     let setup = Setup::MEMORY.inline().reader_in_shared_vm();
@@ -75,6 +77,7 @@ async fn an_inline_body_over_the_buffer_limit_is_refused_unsent() {
         .await;
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_reader_and_the_flag_work_together() {
     for setup in [Setup::MEMORY, Setup::MEMORY.inline()] {
@@ -83,6 +86,7 @@ async fn a_reader_and_the_flag_work_together() {
     }
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn with_neither_reader_nor_flag_nothing_is_sent_and_the_log_names_both() {
     for setup in [Setup::MEMORY, Setup::MEMORY.inline()] {
@@ -108,6 +112,7 @@ async fn with_neither_reader_nor_flag_nothing_is_sent_and_the_log_names_both() {
     }
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_reader_placed_after_the_filter_leaks_nothing() {
     let swapped = |config: Config| {
@@ -128,6 +133,7 @@ async fn a_reader_placed_after_the_filter_leaks_nothing() {
     assert_eq!(stack.upstream.total(), 0);
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_reader_with_no_filter_behind_it_changes_nothing() {
     let alone = |config: Config| {
@@ -147,6 +153,7 @@ const EXPECTING: [&str; 3] = [
     "Idempotency-Key: k",
 ];
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_client_that_stops_waiting_for_a_forwarded_100_continue_is_served_once() {
     for setup in [Setup::MEMORY, Setup::MEMORY.inline()] {
@@ -177,6 +184,7 @@ async fn a_client_that_stops_waiting_for_a_forwarded_100_continue_is_served_once
     }
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_client_that_insists_on_a_forwarded_100_continue_is_told_why_it_got_none() {
     let setup = Setup::MEMORY.reader_in_shared_vm();

@@ -58,6 +58,7 @@ async fn start_secured(topology: Topology, certificates: &TempDir, args: &[&str]
     .await
 }
 
+#[support::tag(slow, each_store)]
 #[tokio::test]
 async fn a_silent_replica_stops_new_runs_and_strands_no_key() {
     let (upstream, certificates) = (Upstream::start(), certificates());
@@ -119,8 +120,9 @@ async fn a_silent_replica_stops_new_runs_and_strands_no_key() {
     assert!(!(envoy.admin("/config_dump").await + &envoy.log()).contains("a-password"));
 }
 
+#[support::tag(slow)]
 #[tokio::test]
-async fn a_wrong_login_a_missing_right_or_a_wrong_certificate_refuses_and_says_why_matrix_only() {
+async fn a_wrong_login_a_missing_right_or_a_wrong_certificate_refuses_and_says_why() {
     let (upstream, certificates) = (Upstream::start(), certificates());
     let store = start_secured(Topology::Single, &certificates, &[]).await;
     let config = |options| secured(&store, &certificates, options).upstream(upstream.port);
@@ -140,8 +142,9 @@ async fn a_wrong_login_a_missing_right_or_a_wrong_certificate_refuses_and_says_w
     }
 }
 
+#[support::tag(slow)]
 #[tokio::test]
-async fn a_sentinel_and_its_primary_take_users_and_a_client_certificate_matrix_only() {
+async fn a_sentinel_and_its_primary_take_users_and_a_client_certificate() {
     let (upstream, certificates, port) = (Upstream::start(), certificates(), free_port());
     let dir = certificates.path().display();
     let clients = [
@@ -209,6 +212,7 @@ fn begin_migration(source: &Node, target: &Node, slots: std::ops::Range<u16>) {
     }
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_cluster_of_host_names_confirms_by_shard_and_through_a_migration() {
     let (upstream, certificates) = (Upstream::start(), certificates());
@@ -247,8 +251,9 @@ async fn a_cluster_of_host_names_confirms_by_shard_and_through_a_migration() {
     assert_eq!(envoy.metric("pending_writes").await, 0);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
-async fn the_shipped_config_follows_a_redirect_to_a_host_name_matrix_only() {
+async fn the_shipped_config_follows_a_redirect_to_a_host_name() {
     let (upstream, redis) = (
         Upstream::start(),
         Redis::cluster().args(&BY_HOST_NAME).start().await,

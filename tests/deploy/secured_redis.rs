@@ -44,6 +44,7 @@ fn denials(redis: &Redis) -> Vec<redis::Value> {
     redis.nodes.iter().flat_map(log).collect()
 }
 
+#[support::tag(slow, wasm_only, each_store)]
 #[tokio::test]
 async fn a_password_opens_redis_and_is_shown_nowhere() {
     let (upstream, redis) = (Upstream::start(), Redis::single().password(PASSWORD));
@@ -62,6 +63,7 @@ async fn a_password_opens_redis_and_is_shown_nowhere() {
     assert!(!envoy.log().contains("a-wrong-password"));
 }
 
+#[support::tag(slow, wasm_only, each_store)]
 #[tokio::test]
 async fn the_acl_user_has_every_right_it_needs_and_needs_every_right_it_has() {
     let (upstream, redis) = (Upstream::start(), Redis::single().password(ADMIN_PASSWORD));
@@ -92,6 +94,7 @@ async fn the_acl_user_has_every_right_it_needs_and_needs_every_right_it_has() {
     envoy.wait_for_log("NOPERM").await;
 }
 
+#[support::tag(slow, wasm_only, each_store)]
 #[tokio::test]
 async fn on_a_cluster_the_acl_user_also_reads_the_slots() {
     let (upstream, redis) = (Upstream::start(), Redis::cluster().password(ADMIN_PASSWORD));
@@ -114,6 +117,7 @@ fn certificate(dir: &Path, host: &str) -> [String; 2] {
     [certificate, key]
 }
 
+#[support::tag(slow, wasm_only, each_store)]
 #[tokio::test]
 async fn tls_accepts_only_a_trusted_certificate_for_the_right_host() {
     let dir = TempDir::new().unwrap();
@@ -161,6 +165,7 @@ async fn tls_accepts_only_a_trusted_certificate_for_the_right_host() {
     }
 }
 
+#[support::tag(slow, wasm_only, each_store)]
 #[tokio::test]
 async fn envoy_serves_unkeyed_requests_while_a_cluster_is_unreachable_from_the_start() {
     let mut stack = Setup::CLUSTER.start(|config| config).await;

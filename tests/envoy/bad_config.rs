@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::standard::operation;
 use crate::support::{Config, Envoy, Setup};
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_bad_setting_stops_envoy_and_is_named_in_the_log() {
     let cases: &[(&str, &[&str])] = &[
@@ -61,6 +62,7 @@ async fn a_bad_setting_stops_envoy_and_is_named_in_the_log() {
     }
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn absent_or_empty_settings_give_a_working_filter() {
     let remove = |plugin: &mut serde_json::Value| {
@@ -78,6 +80,7 @@ async fn absent_or_empty_settings_give_a_working_filter() {
     }
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_misspelt_store_cluster_gives_503_and_is_named_in_the_log() {
     // Waiting out this timeout would fail the test.
@@ -93,6 +96,7 @@ async fn a_misspelt_store_cluster_gives_503_and_is_named_in_the_log() {
     assert_eq!(stack.upstream.total(), 0);
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_misspelt_forward_cluster_gives_503_and_frees_the_key() {
     let settings = json!({"forward": {"cluster": "idempotency_orign"}});

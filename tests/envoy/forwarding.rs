@@ -285,6 +285,7 @@ pub async fn a_clients_retry_headers_cannot_repeat_a_request(setup: Setup) {
     assert_eq!(stack.upstream.runs(&path), 1);
 }
 
+#[support::tag(wasm_only)]
 #[tokio::test]
 async fn forward_sets_the_deadline_and_a_route_can_go_inline() {
     let routes = json!([

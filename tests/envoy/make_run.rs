@@ -24,8 +24,9 @@ impl MakeRun {
             .current_dir(repo_path(""))
             .env_remove("MAKEFLAGS")
             .process_group(0);
-        // The other tests are running this module, so it is not built again.
-        command.args(["run", "--assume-old=module"]);
+        // The other tests are running the modules, and cargo built the demo with the tests.
+        command.arg("run");
+        command.args(["module", "native", "demo"].map(|built| format!("--assume-old={built}")));
         for (name, port) in [
             ("PROXY", port),
             ("ADMIN", free_port()),
@@ -106,6 +107,7 @@ impl Drop for MakeRun {
     }
 }
 
+#[support::tag(wasm_only)]
 #[tokio::test]
 async fn the_printed_curl_lines_do_what_they_say() {
     follow_the_printed_lines(|_| {}).await;
@@ -142,6 +144,7 @@ pub async fn follow_the_printed_lines(prepare: impl FnOnce(&mut Command)) {
     run.ctrl_c_leaves_nothing().await;
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn store_starts_real_redis_servers_and_upstream_takes_the_demos_place() {
     for (store, servers) in [("STORE=redis", 1), ("STORE=redis-cluster", 3)] {
@@ -185,6 +188,7 @@ async fn the_native_module_runs_on_each_store() {
     }
 }
 
+#[support::tag(wasm_only)]
 #[tokio::test]
 async fn a_bad_setting_or_a_taken_port_is_named() {
     let occupant = Upstream::start();

@@ -37,6 +37,7 @@ pub async fn fifty_copies_across_two_envoys_run_once(setup: Setup) {
     );
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn fifty_copies_across_the_workers_of_one_envoy_run_once() {
     for setup in [Setup::MEMORY, Setup::MEMORY.inline()] {

@@ -1,25 +1,34 @@
 //! Which behaviours are checked on which setups. Select a suite, a setup or a test by name:
-//! `make test FILTER=core_suite::redis_inline`. With no filter, `make test` leaves the
-//! `matrix_only` setups to `make test-matrix`.
+//! `make test FILTER=core_suite::redis_inline`. `tests/support/tag` explains the tags.
 
 use crate::support::{Setup, suite};
 
 // What clients see. It needs one Envoy for each setup, and changes only the filter's settings.
 suite!(core_suite {
     setups: {
+        #[tag(each_envoy)]
         redis: Setup::REDIS,
+        #[tag(each_envoy)]
         redis_inline: Setup::REDIS.inline(),
-    },
-    matrix_only: {
+        #[tag(slow)]
         memory: Setup::MEMORY,
+        #[tag(long)]
         memory_inline: Setup::MEMORY.inline(),
+        #[tag(slow)]
         cluster: Setup::CLUSTER,
+        #[tag(long)]
         cluster_inline: Setup::CLUSTER.inline(),
+        #[tag(long, wasm_only)]
         reader_shared: Setup::REDIS.reader_in_shared_vm(),
+        #[tag(long, wasm_only)]
         reader_shared_inline: Setup::REDIS.reader_in_shared_vm().inline(),
+        #[tag(long, wasm_only)]
         reader_apart: Setup::REDIS.reader_in_own_vm(),
+        #[tag(slow, wasm_only)]
         reader_apart_inline: Setup::REDIS.reader_in_own_vm().inline(),
+        #[tag(slow, wasm_only, each_envoy)]
         istio_gateway: Setup::ISTIO_GATEWAY,
+        #[tag(slow, wasm_only)]
         istio_sidecar: Setup::ISTIO_SIDECAR,
     },
     tests: {
@@ -81,14 +90,15 @@ suite!(core_suite {
 // What depends on a store outside Envoy.
 suite!(store_suite {
     setups: {
+        #[tag(each_store)]
         redis: Setup::REDIS,
+        #[tag(each_store)]
         cluster: Setup::CLUSTER,
-    },
-    matrix_only: {
+        #[tag(long, each_store)]
         redis_inline: Setup::REDIS.inline(),
     },
     tests: {
-        races: [fifty_copies_across_two_envoys_run_once],
+        races: [#[tag(slow)] fifty_copies_across_two_envoys_run_once],
         redis_store: [
             a_record_is_one_expiring_key_without_secrets,
             a_release_expires_with_the_ttl_and_an_unknown_outcome_a_lease_later,
@@ -101,9 +111,9 @@ suite!(store_suite {
 // What holds for the Istio manifests' own origin and store, which allow no retries.
 suite!(istio_suite {
     setups: {
+        #[tag(slow, wasm_only)]
         gateway: Setup::ISTIO_GATEWAY,
-    },
-    matrix_only: {
+        #[tag(long, wasm_only)]
         sidecar: Setup::ISTIO_SIDECAR,
     },
     tests: {
@@ -119,10 +129,11 @@ suite!(istio_suite {
 // What depends on the connection to the origin.
 suite!(origin_suite {
     setups: {
+        #[tag(wasm_only, each_envoy)]
         memory: Setup::MEMORY,
-    },
-    matrix_only: {
+        #[tag(slow, wasm_only)]
         istio_gateway: Setup::ISTIO_GATEWAY,
+        #[tag(long, wasm_only)]
         istio_sidecar: Setup::ISTIO_SIDECAR,
     },
     tests: {
@@ -139,8 +150,7 @@ suite!(forwarding_suite {
     setups: {
         detached: Setup::MEMORY,
         inline: Setup::MEMORY.inline(),
-    },
-    matrix_only: {
+        #[tag(long, wasm_only)]
         reader_inline: Setup::MEMORY.reader_in_shared_vm().inline(),
     },
     tests: {

@@ -87,6 +87,7 @@ async fn hundreds_are_answered_at_once_from_the_memory_store() {
     crowds(Setup::MEMORY).await;
 }
 
+#[support::tag(long)]
 #[tokio::test]
 #[ignore = "make soak"]
 async fn large_replays_asked_for_together_are_all_delivered() {
@@ -96,6 +97,7 @@ async fn large_replays_asked_for_together_are_all_delivered() {
     replays_are_all_answered(&stack, MORE_THAN_A_VM_HOLDS, LARGE).await;
 }
 
+#[support::tag(long)]
 #[tokio::test]
 #[ignore = "make soak"]
 async fn large_responses_that_end_together_are_all_delivered() {

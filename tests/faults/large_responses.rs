@@ -9,6 +9,7 @@ use crate::support::{Gate, Reply, Setup, noise};
 /// Envoy's default for a buffered callout response.
 const CALLOUT_LIMIT: usize = 32 << 20;
 
+#[support::tag(wasm_only)]
 #[tokio::test]
 async fn a_response_beyond_the_callout_limit_is_unknown_detached_and_delivered_inline() {
     let stack = Setup::MEMORY.start(with_routes).await;

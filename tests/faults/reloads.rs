@@ -80,6 +80,7 @@ async fn assert_leases_hold_and_records_complete(stack: &Stack, requests: &[Held
     stack.envoy.wait_until_idle().await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_ten_second_request_keeps_its_two_second_lease_through_a_reload() {
     let mut stack = reloadable(Setup::REDIS, "600").await;
@@ -99,6 +100,7 @@ async fn assert_unknown(stack: &Stack, held: &Held) {
     assert_eq!(stack.upstream.runs(&held.path), 1);
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_retired_plugin_finishes_requests_whose_clients_have_gone() {
     let mut stack = reloadable(Setup::REDIS, "1").await;
@@ -120,6 +122,7 @@ async fn a_retired_plugin_finishes_requests_whose_clients_have_gone() {
 }
 
 /// Envoy destroys a VM with its last listener, whatever the plugin still has to do.
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_new_module_or_vm_id_finishes_requests_only_within_the_drain_time() {
     let mut patient = reloadable(Setup::REDIS, "600").await;
@@ -140,6 +143,7 @@ async fn a_new_module_or_vm_id_finishes_requests_only_within_the_drain_time() {
     hasty.envoy.wait_until_idle().await;
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_request_that_outlasts_the_drain_of_its_route_ends_unknown() {
     let mut stack = reloadable(Setup::REDIS, "1").await;
@@ -154,6 +158,7 @@ async fn a_request_that_outlasts_the_drain_of_its_route_ends_unknown() {
     assert_unknown(&stack, &rerouted).await;
 }
 
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn the_memory_store_outlives_new_settings_and_a_new_module_but_not_a_new_vm_id() {
     let mut stack = reloadable(Setup::MEMORY, "1").await;

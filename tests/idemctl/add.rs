@@ -149,6 +149,7 @@ async fn keyed_and_unkeyed_requests_reach_the_service_alike() {
     refusal.assert_problem(413, "request-too-large");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn an_inline_filter_on_a_redis_cluster_takes_the_given_settings() {
     let (upstream, redis) = (Upstream::start(), Redis::cluster().start().await);
@@ -183,6 +184,7 @@ fn running_it_twice_changes_nothing() {
     }
 }
 
+#[support::tag(slow)]
 #[test]
 fn listeners_added_one_at_a_time_share_the_store() {
     let certificates = certificates();
@@ -209,6 +211,7 @@ fn listeners_added_one_at_a_time_share_the_store() {
     assert!(second.contains("value: \"yes\"") && second.contains("use_remote_address: true"));
 }
 
+#[support::tag(slow)]
 #[test]
 fn camel_case_json_from_windows_stays_json() {
     let mut text = plain_with(|_| {}).replace(",", ",\r\n");
@@ -368,6 +371,7 @@ fn bad_input_names_its_cause() {
         .fails(2, "leese");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn an_http2_service_that_ends_its_stream_late_holds_up_no_other_request() {
     let plain = Config::shipped(PLAIN).http2_cluster("service");

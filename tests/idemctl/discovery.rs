@@ -36,6 +36,7 @@ fn discovered(folder: &TempDir, name: &str, kind: &str, mut resource: Value) -> 
     json!({"path_config_source": {"path": path}})
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn listeners_and_routes_from_files_are_protected_and_follow_an_edit() {
     let (upstream, redis, folder) = (
@@ -145,6 +146,7 @@ async fn listeners_and_routes_from_files_are_protected_and_follow_an_edit() {
     assert!(codes(&check_running(&envoy)).contains(&"update-rejected"));
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn verify_asks_first_and_says_why_a_path_is_not_protected() {
     let routes = json!([
@@ -189,6 +191,7 @@ async fn verify_asks_first_and_says_why_a_path_is_not_protected() {
     idemctl(&format!("check --admin 127.0.0.1:{}", stack.envoy.port)).fails(4, "admin interface");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn an_update_turns_observing_into_enforcing() {
     let plain = fs::read_to_string(crate::support::repo_path(PLAIN)).unwrap();
@@ -225,6 +228,7 @@ async fn an_update_turns_observing_into_enforcing() {
         .fails(2, "keeps the module");
 }
 
+#[support::tag(slow)]
 #[test]
 fn an_update_moves_the_module_and_the_store_and_keeps_a_transcoders_statuses() {
     let input = plain_with(|it| {
@@ -250,6 +254,7 @@ fn an_update_moves_the_module_and_the_store_and_keeps_a_transcoders_statuses() {
     );
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_transcoder_stands_behind_the_filter_in_one_envoy() {
     const PATH: &str = "/shop.Payments/Pay";
@@ -285,6 +290,7 @@ async fn a_transcoder_stands_behind_the_filter_in_one_envoy() {
     assert_eq!(upstream.runs(PATH), 2);
 }
 
+#[support::tag(slow)]
 #[test]
 fn routes_for_grpc_alone_need_the_native_module() {
     let route = "/route_config/virtual_hosts/0/routes/0";
@@ -307,6 +313,7 @@ fn routes_for_grpc_alone_need_the_native_module() {
         .fails(1, "unsafe-retry");
 }
 
+#[support::tag(slow)]
 #[test]
 fn check_names_a_route_that_an_earlier_filter_may_change() {
     let mutation = json!({"append": {"header": {"key": "x-tier", "value": "gold"}}});
@@ -326,6 +333,7 @@ fn check_names_a_route_that_an_earlier_filter_may_change() {
     crate::check::assert_finds(on("x-other"), &[]);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn inspect_finds_the_record_of_every_kind_of_key() {
     const UUID: &str = "8e03978e-40d5-43e8-bc93-6894a57f9324";

@@ -157,6 +157,7 @@ async fn doctor_wants_every_replica_to_confirm_and_knows_a_sentinel() {
     assert_eq!(check, "confirmation");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_change_needs_the_replicas_of_its_shard() {
     let (upstream, store) = (

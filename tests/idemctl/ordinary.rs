@@ -248,6 +248,7 @@ async fn trace_with_open_telemetry(options: &str) {
     crate::support::wait_until("the trace", is_whole).await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_keyed_request_is_an_ordinary_request_on_wasm() {
     tokio::join!(compare(""), trace_with_open_telemetry(""));
@@ -259,6 +260,7 @@ async fn a_keyed_request_is_an_ordinary_request_on_native() {
     tokio::join!(compare("--native"), trace_with_open_telemetry("--native"));
 }
 
+#[support::tag(slow)]
 #[test]
 fn the_diff_has_only_added_lines_and_the_anchors() {
     let certificates = certificates();

@@ -15,6 +15,7 @@ fn planted(config: Config) -> Config {
     })
 }
 
+#[support::tag(long)]
 #[tokio::test]
 #[ignore = "make test-native"]
 async fn a_panic_in_any_hook_resets_its_request_and_spares_the_others() {

@@ -6,8 +6,7 @@ use crate::scrape::payment;
 use crate::support::{Gate, Reply, Setup, suite};
 
 suite!(log_lines {
-    setups: { detached: Setup::REDIS },
-    matrix_only: { inline: Setup::REDIS.inline() },
+    setups: { detached: Setup::REDIS, #[tag(slow)] inline: Setup::REDIS.inline() },
     tests: { logs: [the_access_log_names_each_outcome_and_its_record, each_unknown_outcome_is_logged_once] },
 });
 

@@ -10,8 +10,7 @@ use crate::support::{
 };
 
 suite!(counters {
-    setups: { detached: Setup::REDIS },
-    matrix_only: { inline: Setup::REDIS.inline() },
+    setups: { detached: Setup::REDIS, #[tag(slow)] inline: Setup::REDIS.inline() },
     tests: { metrics: [every_counter_moves_on_its_own_event] },
 });
 
@@ -195,6 +194,7 @@ async fn store_faults(stack: &Stack, counters: &mut Counters<'_>) {
     counters.rose(&["failed_open"]).await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn gauges_add_up_over_workers_and_return_to_zero() {
     const REQUESTS: usize = 12;

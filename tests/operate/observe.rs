@@ -12,8 +12,14 @@ const BARE: Setup = Setup::REDIS.placed("neither flag nor reader", |store| {
 });
 
 suite!(observing {
-    setups: { redis: Setup::REDIS, bare: BARE },
-    matrix_only: { memory: Setup::MEMORY, reader: Setup::REDIS.reader_in_shared_vm() },
+    setups: {
+        redis: Setup::REDIS,
+        bare: BARE,
+        #[tag(slow)]
+        memory: Setup::MEMORY,
+        #[tag(slow, wasm_only)]
+        reader: Setup::REDIS.reader_in_shared_vm(),
+    },
     tests: { observe: [counts_what_it_would_have_done_and_does_none_of_it] },
 });
 

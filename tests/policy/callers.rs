@@ -93,6 +93,7 @@ async fn reordering_the_list_keeps_records_and_the_shared_space_is_not_the_anony
     assert_eq!(apart, "ran");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_caller_can_come_from_ext_authz_metadata() {
     let authority = Upstream::start();
@@ -136,6 +137,7 @@ async fn a_caller_can_come_from_ext_authz_metadata() {
     assert_eq!(stack.upstream.runs("/pay"), 2);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_caller_can_be_the_mtls_peer_across_a_new_certificate() {
     let dir = tempfile::tempdir().unwrap();

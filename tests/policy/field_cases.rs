@@ -53,6 +53,7 @@ fn signed(path: &str, key: &str, nonce: u8) -> Request {
     request.header("authorization", format!(r#"OAuth oauth_nonce="{nonce}""#))
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn changing_credentials_are_refused_in_the_global_scope() {
     const KEY: &str = "8e03978e-40d5-43e8-bc93-6894a57f9324";
@@ -78,6 +79,7 @@ async fn changing_credentials_are_refused_in_the_global_scope() {
     assert_eq!(stack.upstream.runs(&path), 1);
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_route_has_counters_of_its_own_which_show_an_unstable_caller() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -104,6 +106,7 @@ async fn a_route_has_counters_of_its_own_which_show_an_unstable_caller() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_form_key_is_decoded_and_never_guessed() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -134,6 +137,7 @@ async fn a_form_key_is_decoded_and_never_guessed() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_key_of_parts_needs_all_of_them() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -152,6 +156,7 @@ async fn a_key_of_parts_needs_all_of_them() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn the_same_content_under_a_new_delivery_id_is_a_replay() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -172,6 +177,7 @@ async fn the_same_content_under_a_new_delivery_id_is_a_replay() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn an_ignored_member_may_change_but_the_amount_may_not() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -186,6 +192,7 @@ async fn an_ignored_member_may_change_but_the_amount_may_not() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_retry_that_has_outlived_its_record_is_refused() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -214,6 +221,7 @@ async fn a_retry_that_has_outlived_its_record_is_refused() {
     assert!(site.seconds_left(&path).await > 100);
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_replay_has_the_retrys_own_interaction_id() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -235,6 +243,7 @@ async fn a_replay_has_the_retrys_own_interaction_id() {
     assert_eq!(site.send(&request).await.header("x-interaction"), None);
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_compressed_response_is_decoded_for_a_retry_that_does_not_accept_it() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -281,6 +290,7 @@ async fn a_compressed_response_is_decoded_for_a_retry_that_does_not_accept_it() 
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn errors_and_replays_have_the_routes_headers_once() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -297,6 +307,7 @@ async fn errors_and_replays_have_the_routes_headers_once() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[test]
 fn settings_that_undo_each_other_are_refused_by_name() {
     for (settings, path) in [
@@ -332,6 +343,7 @@ fn settings_that_undo_each_other_are_refused_by_name() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn one_source_finds_the_records_of_the_older_settings() {
     let routes = |key| json!({"match": {"host": "new.test"}, "key": [key]});

@@ -51,6 +51,7 @@ fn with_a_listener_for_each(cases: &[Case], base: Config) -> Config {
     })
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_caller_of_any_type_keeps_its_record_id() {
     let mut cases: Vec<Case> =

@@ -148,6 +148,7 @@ async fn the_default_caller_is_the_issuer_and_subject() {
     assert_eq!(retry_with("", alice(), namesake).await, "ran");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_token_without_a_subject_is_one_caller_on_every_envoy() {
     let stack = Setup::REDIS.shared(other_callers).await;

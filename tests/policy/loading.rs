@@ -8,6 +8,7 @@ use crate::support::Setup;
 
 /// Istio keeps `pluginConfig` as a protobuf Struct: keys get sorted, so `routes` comes before
 /// settings that it inherits, and every number becomes a double.
+#[support::tag(wasm_only)]
 #[tokio::test]
 async fn settings_work_as_istio_writes_them() {
     let text = concat!(

@@ -11,8 +11,13 @@ const RUN: &str = "idempotency-run";
 const RECORD: &str = "idempotency-record";
 
 suite!(asking {
-    setups: { redis: Setup::REDIS },
-    matrix_only: { memory_inline: Setup::MEMORY.inline(), cluster: Setup::CLUSTER },
+    setups: {
+        redis: Setup::REDIS,
+        #[tag(slow)]
+        memory_inline: Setup::MEMORY.inline(),
+        #[tag(long)]
+        cluster: Setup::CLUSTER,
+    },
     tests: { lookups: [
         the_services_word_wins_over_the_status_lists,
         a_client_cannot_speak_for_the_service_or_the_filter,

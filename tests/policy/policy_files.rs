@@ -26,6 +26,7 @@ fn configure(config: Config) -> Config {
     })
 }
 
+#[support::tag(slow)]
 #[test]
 fn each_file_is_policy_alone_and_so_fits_in_a_route() {
     assert_eq!(all().len(), 11);
@@ -52,6 +53,7 @@ async fn assert_every_doubt_runs_again(site: Site<'_>) {
     assert_eq!(lost_connection(site).await, "ran");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn fastapi_alcazaba() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -69,6 +71,7 @@ async fn fastapi_alcazaba() {
     assert_every_doubt_runs_again(site).await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn zeython() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -90,6 +93,7 @@ async fn zeython() {
     assert_eq!(overlap(site, 12).await, "replayed");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn stripe_api() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -129,6 +133,7 @@ async fn assert_webhook_policy(file: &str, delivery: fn(&str, &str, u8) -> Reque
     }
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn standard_webhooks() {
     let delivery = |path: &str, id: &str, attempt| {
@@ -138,6 +143,7 @@ async fn standard_webhooks() {
     assert_webhook_policy("standard-webhooks", delivery).await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn stripe_webhooks() {
     let delivery = |path: &str, id: &str, pending| {
@@ -147,6 +153,7 @@ async fn stripe_webhooks() {
     assert_webhook_policy("stripe-webhooks", delivery).await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn cloudevents() {
     let structured = |path: &str, id: &str, attempt| {
@@ -168,6 +175,7 @@ async fn cloudevents() {
     assert_eq!(site.after(&structured(&path, "1", 0), &depot).await, "ran");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn twilio() {
     fn post(path: &str, fields: String) -> Request {
@@ -196,6 +204,7 @@ async fn twilio() {
     }
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn google_request_id() {
     let stack = Setup::REDIS.shared(configure).await;
@@ -208,6 +217,7 @@ async fn google_request_id() {
     assert_eq!(site.after(&create(""), &create("")).await, "ran");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn payments() {
     let stack = Setup::REDIS.shared(configure).await;

@@ -97,6 +97,7 @@ async fn only_encryption_hides_the_response() {
     }
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn two_envoys_never_draw_the_same_nonce() {
     let stack = Setup::REDIS.start(|it| configure(it).workers(2)).await;
@@ -192,6 +193,7 @@ async fn assert_fleet_agrees(stack: &Stack, envoys: [&Envoy; 2], live: &mut Vec<
     }
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_fleet_turns_protection_on_and_rotates_with_live_records() {
     let edit = |config: Config| {
@@ -226,6 +228,7 @@ async fn a_fleet_turns_protection_on_and_rotates_with_live_records() {
     assert_eq!(stack.upstream.total(), 26);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_missing_or_malformed_key_stops_the_plugin_and_stays_out_of_the_log() {
     let settings = json!({"protection": protection("encrypt", &["A", "B"], false)});

@@ -86,6 +86,7 @@ async fn waiters_follow_the_first_request(stack: &Stack, envoys: &[&Envoy]) {
     assert_eq!(rerun.runs, 2);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn waiters_on_two_envoys_follow_the_first_request() {
     let stack = Setup::REDIS.start(|it| configure(it).workers(2)).await;

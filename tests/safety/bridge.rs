@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::standard::operation;
 use crate::support::{Request, Setup, eventually};
 
+#[support::tag(wasm_only, each_envoy)]
 #[tokio::test]
 async fn a_clients_commands_do_not_pass_the_bridge() {
     let by_header = json!({"cluster_header": "x-cluster"});

@@ -33,6 +33,7 @@ async fn assert_each_runs_once(stack: &Stack, paths: &[&str], key: &str) {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_redirect_to_the_same_path_with_a_slash_runs_once() {
     let stack = stack().await;
@@ -49,6 +50,7 @@ async fn a_redirect_to_the_same_path_with_a_slash_runs_once() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn each_request_of_a_chain_runs_once() {
     let stack = stack().await;
@@ -58,6 +60,7 @@ async fn each_request_of_a_chain_runs_once() {
     assert_each_runs_once(&stack, &[&a, &b, &c], &random_uuid()).await;
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_redirect_frees_the_key_for_nothing_else() {
     let stack = stack().await;
@@ -77,6 +80,7 @@ async fn a_redirect_frees_the_key_for_nothing_else() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn the_target_does_not_run_again_under_a_new_token() {
     let stack = stack().await;

@@ -34,6 +34,7 @@ async fn assert_frees_the_key(stack: &Stack, prefix: &str, status: u16) {
     stack.send(&request).await.assert_fresh(201);
 }
 
+#[support::tag(wasm_only, each_envoy)]
 #[tokio::test]
 async fn an_origin_without_its_mapper_frees_no_key_but_a_service_without_an_origin_does() {
     let direct = json!({"match": {"path": "/direct/{id}"}, "forward": {"cluster": "service"}});
@@ -46,6 +47,7 @@ async fn an_origin_without_its_mapper_frees_no_key_but_a_service_without_an_orig
     assert_frees_the_key(&stack, "/direct", 500).await;
 }
 
+#[support::tag(wasm_only, each_envoy)]
 #[tokio::test]
 async fn a_services_503_frees_the_key_until_a_reload_removes_the_mapper() {
     let mut stack = Setup::MEMORY
@@ -64,6 +66,7 @@ async fn a_services_503_frees_the_key_until_a_reload_removes_the_mapper() {
 }
 
 /// A failed connection may be the second attempt, after one that ran.
+#[support::tag(wasm_only, each_envoy)]
 #[tokio::test]
 async fn a_mapper_that_does_not_count_attempts_proves_nothing() {
     let flags_only = |manager: &mut Value| {

@@ -28,6 +28,7 @@ fn assert_unmarked(headers: &HeaderMap) {
     assert!(!is_marked, "{headers:?}");
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_failure_after_a_redirect_leaves_the_outcome_unknown() {
     let stack = common::stack().await;
@@ -40,6 +41,7 @@ async fn a_failure_after_a_redirect_leaves_the_outcome_unknown() {
     }
 }
 
+#[support::tag(wasm_only, each_envoy)]
 #[tokio::test]
 async fn a_success_after_a_redirect_is_replayed() {
     let stack = common::stack().await;
@@ -53,6 +55,7 @@ async fn a_success_after_a_redirect_is_replayed() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_client_cannot_forge_the_origins_marks() {
     let stack = common::stack().await;
@@ -76,6 +79,7 @@ async fn a_client_cannot_forge_the_origins_marks() {
     stack.send(&request).await.assert_fresh(201);
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn an_inline_request_that_is_redirected_runs_once() {
     let stack = common::stack().await;

@@ -133,6 +133,7 @@ fn add_servers(resources: &mut Value, certificates: &TempDir) {
     }}]);
 }
 
+#[support::tag(wasm_only, each_envoy)]
 #[tokio::test]
 async fn a_key_and_another_servers_host_open_none_of_its_routes_or_records() {
     let gateway = Gateway::start("host").await;
@@ -150,6 +151,7 @@ async fn a_key_and_another_servers_host_open_none_of_its_routes_or_records() {
     gateway.assert_protected(CATCH_ALL, PARTNERS).await;
 }
 
+#[support::tag(wasm_only, each_envoy)]
 #[tokio::test]
 async fn the_server_name_picks_the_origin_whatever_the_host() {
     let gateway = Gateway::start("server_name").await;

@@ -91,6 +91,7 @@ async fn start() -> (Stack, TcpListener) {
     (Setup::MEMORY.start(edit).await, service)
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn a_keyed_upgrade_gets_its_tunnel_once() {
     let (stack, service) = start().await;
@@ -107,6 +108,7 @@ async fn a_keyed_upgrade_gets_its_tunnel_once() {
     }
 }
 
+#[support::tag(each_envoy)]
 #[tokio::test]
 async fn the_answer_of_a_service_that_ignores_the_upgrade_is_replayed() {
     let (stack, service) = start().await;

@@ -82,18 +82,21 @@ async fn a_hundred_thousand_keys_through_the_memory_store() {
     levels_off(Store::Memory, 100_000, 1, 4.0).await;
 }
 
+#[support::tag(long)]
 #[tokio::test]
 #[ignore = "make soak"]
 async fn a_million_requests_on_memory() {
     levels_off(Store::Memory, 1_000_000, 2, 8.0).await;
 }
 
+#[support::tag(long)]
 #[tokio::test]
 #[ignore = "make soak"]
 async fn a_million_requests_on_one_redis() {
     levels_off(Store::Redis, 1_000_000, 2, 8.0).await;
 }
 
+#[support::tag(long)]
 #[tokio::test]
 #[ignore = "make soak"]
 async fn a_million_requests_on_redis_cluster() {

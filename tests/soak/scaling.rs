@@ -30,6 +30,7 @@ fn raise_limits(config: Config) -> Config {
 }
 
 /// An operation is a request and its replay, and every body has the same size.
+#[support::tag(long)]
 #[tokio::test]
 #[ignore = "make soak"]
 async fn cost_is_linear_from_100_kib_to_10_mib() {

@@ -19,6 +19,7 @@ fn bytes_sent(redis: &Redis) -> u64 {
         .sum()
 }
 
+#[support::tag(long)]
 #[tokio::test]
 #[ignore = "make soak"]
 async fn unknown_records_are_found_among_a_million_without_reading_the_others() {

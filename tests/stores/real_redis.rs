@@ -105,6 +105,7 @@ pub fn with_rounded_expiry(mut answer: Answer) -> Answer {
     answer
 }
 
+#[support::tag(each_store)]
 #[tokio::test]
 async fn the_simulated_store_answers_and_changes_as_redis_does() {
     compare_with_the_simulated_store(ANY_FORMAT, |redis, key, command| {
@@ -113,6 +114,7 @@ async fn the_simulated_store_answers_and_changes_as_redis_does() {
     .await;
 }
 
+#[support::tag(each_store)]
 #[tokio::test]
 async fn redis_lets_a_claim_be_completed_in_another_format() {
     let server = Redis::single().start().await;
@@ -120,6 +122,7 @@ async fn redis_lets_a_claim_be_completed_in_another_format() {
     assert_owner_is_known_in_any_format(|it| redis.execute(b"key", it, Script::ByHash));
 }
 
+#[support::tag(each_store)]
 #[tokio::test]
 async fn the_released_script_takes_todays_records_as_todays_script_does() {
     for format in [Format::One, Format::Two] {

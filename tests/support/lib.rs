@@ -19,6 +19,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | [`Setup`], [`Stack`], [`suite!`] | a service, a store and an Envoy together; one suite over many setups |
+//! | [`macro@tag`] | which `make` targets run a test |
 //! | [`Config`] | a shipped or given Envoy config, and edits to it; [`Config::released_module`] |
 //! | [`Envoy`] | its log, stats, reloads and restarts; fails the test if the VM crashed |
 //! | [`Redis`] | one server or a cluster, with commands and key listing |
@@ -62,6 +63,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
+
+pub use support_tag::tag;
 
 pub use self::client::{Connection, Pending, Request};
 pub use self::config::Config;

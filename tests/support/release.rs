@@ -9,7 +9,7 @@ use super::config::visit;
 use super::{Config, MODULE, NATIVE_MODULE, repo_path};
 
 static RELEASE: LazyLock<PathBuf> =
-    LazyLock::new(|| super::process::locate("scripts/released.sh", &[]));
+    LazyLock::new(|| super::process::locate("scripts/released.sh", &["module"]));
 
 pub fn released_file(path: &str) -> PathBuf {
     RELEASE.join(path)

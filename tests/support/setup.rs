@@ -205,50 +205,42 @@ impl Drop for Shared {
 ///
 /// ```ignore
 /// suite!(core_suite {
-///     setups: { memory: Setup::MEMORY, redis_inline: Setup::REDIS.inline() },
-///     matrix_only: { cluster: Setup::CLUSTER },
-///     tests: { replay: [replays_a_204, replays_a_binary_body] },
+///     setups: {
+///         memory: Setup::MEMORY,
+///         #[tag(slow)] cluster: Setup::CLUSTER,
+///     },
+///     tests: { replay: [replays_a_204, #[tag(slow)] replays_a_binary_body] },
 /// });
 /// ```
 ///
 /// `replay` is a module at the crate's root. Setups see the names in scope where this is called.
-/// The tests of the optional second list end in `::matrix_only`, and so run in `make test` only
-/// when a `FILTER` names them.
+/// A test gets its own [tags](macro@crate::tag), and those of its setup.
 #[macro_export]
 #[expect(clippy::crate_in_macro_def, reason = "the tests are the caller's")]
 macro_rules! suite {
     ($suite:ident {
-        setups: { $($name:ident: $setup:expr),* $(,)? },
-        $(matrix_only: { $($rare_name:ident: $rare_setup:expr),* $(,)? },)?
+        setups: { $($(#[tag $tags:tt])? $name:ident: $setup:expr),* $(,)? },
         tests: $tests:tt $(,)?
     }) => {
-        $crate::suite!(
-            @suite $suite, $tests,
-            $(always $name $setup,)* $($(matrix_only $rare_name $rare_setup,)*)?
-        );
-    };
-    (@suite $suite:ident, $tests:tt, $($when:ident $name:ident $setup:expr,)*) => {
         mod $suite {
             use super::*;
             $(mod $name {
                 use super::*;
-                $crate::suite!(@setup $when $setup, $tests);
+                $crate::suite!(@setup [$($tags)?] $setup, $tests);
             })*
         }
     };
-    (@setup $when:ident $setup:expr, { $($module:ident: [$($test:ident),* $(,)?]),* $(,)? }) => {
-        $($($crate::suite!(@test $when $test, crate::$module::$test($setup));)*)*
+    (@setup $setup_tags:tt $setup:expr, {
+        $($module:ident: [$($(#[tag $tags:tt])? $test:ident),* $(,)?]),* $(,)?
+    }) => {
+        $($($crate::suite!(@test $setup_tags [$($tags)?] $test, crate::$module::$test($setup));)*)*
     };
-    (@test always $test:ident, $run:expr) => {
+    (@test [$($setup_tags:tt)?] [$($tags:tt)?] $test:ident, $run:expr) => {
+        $(#[$crate::tag $setup_tags])?
+        $(#[$crate::tag $tags])?
         #[tokio::test]
         async fn $test() {
             $run.await;
-        }
-    };
-    (@test matrix_only $test:ident, $run:expr) => {
-        mod $test {
-            use super::*;
-            $crate::suite!(@test always matrix_only, $run);
         }
     };
 }

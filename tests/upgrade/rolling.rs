@@ -57,6 +57,7 @@ async fn assert_none_runs_twice(module: fn(Config) -> Config) {
     assert!(audit.replayed > 4 * OPERATIONS_PER_STAGE);
 }
 
+#[support::tag(long)]
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "make test-upgrade"]
 async fn no_operation_runs_twice_on_either_module() {
