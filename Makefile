@@ -1,6 +1,8 @@
 .DEFAULT_GOAL := build
 WASM_TARGET := wasm32-wasip1
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+# Cargo locks its folder, so the checks that run beside the tests have their own.
+CHECKS_ENV := CARGO_TARGET_DIR=$(abspath $(TARGET_DIR))/checks
 
 # What `make run` and the long tests load: wasm or native.
 MODULE ?= wasm

@@ -13,7 +13,7 @@ idemctl:
 # the features that the tests turn on in its dependencies.
 check-install:
 ifdef IS_SHORT
-	cargo check --locked --bin idemctl
+	$(CHECKS_ENV) cargo check --locked --bin idemctl
 else
 	env -u CARGO_TARGET_DIR cargo install --locked --debug --force --root .tools/installed \
 		--git file://$(CURDIR) envoy-idempotency

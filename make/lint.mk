@@ -6,8 +6,8 @@ lint: lint-rust fuzz-lint lint-dependencies lint-shell lint-lua lint-sdks lint-b
 
 lint-rust: wasm-target
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked $(WASM_ONLY) -- -D warnings
+	$(CHECKS_ENV) cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(CHECKS_ENV) cargo clippy --locked $(WASM_ONLY) -- -D warnings
 
 lint-dependencies:
 	scripts/cargo-deny.sh --locked --workspace check licenses sources bans

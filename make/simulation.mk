@@ -2,9 +2,9 @@
 # make simulate SEED=42           one seed, with its trace
 # make planted-bugs               shows that the simulation's checkers can fail
 # make fuzz [FUZZ_SECONDS=30]     each fuzz target, for that long
-FUZZ_SECONDS ?= $(if $(IS_SHORT),2,30)
-# fuzz/ is a workspace of its own. In our target folder it finds the macros that are built already.
-FUZZ_ENV := CARGO_TARGET_DIR=$(abspath $(TARGET_DIR)) CARGO_PROFILE_DEV_DEBUG=false
+FUZZ_SECONDS ?= 30
+# fuzz/ is a workspace of its own. In this folder it finds the macros that the lint has built.
+FUZZ_ENV := $(CHECKS_ENV) CARGO_PROFILE_DEV_DEBUG=false
 
 .PHONY: simulate planted-bugs fuzz fuzz-lint
 
@@ -15,9 +15,8 @@ simulate:
 planted-bugs:
 	SHORT='$(SHORT)' scripts/planted-bugs.sh
 
-# Optimised, the targets take far longer to build than the short form runs them.
 fuzz:
-	$(FUZZ_ENV) scripts/fuzz.sh '$(FUZZ_SECONDS)' $(if $(IS_SHORT),dev,release)
+	$(FUZZ_ENV) scripts/fuzz.sh '$(if $(IS_SHORT),short,$(FUZZ_SECONDS))'
 
 # Clippy links nothing, so any path will do for libFuzzer, and its C++ is then not compiled.
 fuzz-lint:

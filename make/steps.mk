@@ -1,17 +1,30 @@
-# make test-long [STEPS="chaos chaos:native"]   all that `make test` leaves out, at full size
-# make test-short [STEPS=...]                   the short forms, which .ci/run runs
+# make test-long [STEPS="chaos chaos:native"] runs, at full size, all that `make test` leaves out.
 # A step is a target, and `:native` runs it with MODULE=native.
-SHORT_STEPS := test-slow test-native test-matrix test-stores test-upgrade \
-	test-schema test-quoted-keys test-sdks test-istio check-install test-dist test-bench \
-	planted-bugs fuzz chaos chaos:native chaos-failover chaos-failover:native chaos-restarts \
+STEPS_WITHOUT_SERVERS := planted-bugs check-install fuzz
+STEPS_WITH_SERVERS := test-slow test-native test-matrix test-stores test-upgrade \
+	test-schema test-quoted-keys test-sdks test-istio test-dist test-bench \
+	chaos chaos:native chaos-failover chaos-failover:native chaos-restarts chaos-restarts:native \
 	soak soak:native overload overload:native
-# `make test` has the short forms of the first two: fixed seeds, and a stand-in for func-e.
-LONG_STEPS := simulate test-func-e $(SHORT_STEPS) chaos-restarts:native
+# `make test` has the short forms of these: fixed seeds, and a stand-in for func-e.
+STEPS_ONLY_LONG := simulate test-func-e
+STEPS ?= $(STEPS_WITH_SERVERS) $(STEPS_WITHOUT_SERVERS) $(STEPS_ONLY_LONG)
 
-.PHONY: test-long test-short
+.PHONY: test-long short-with-servers short-without-servers tools
 
 test-long:
-	@scripts/steps.sh $(or $(STEPS),$(LONG_STEPS))
+	@scripts/steps.sh $(STEPS)
 
-test-short:
-	@SHORT=1 scripts/steps.sh $(or $(STEPS),$(SHORT_STEPS))
+# .ci/run makes these two at the same time.
+short-with-servers:
+	@SHORT=1 scripts/steps.sh $(STEPS_WITH_SERVERS)
+
+short-without-servers:
+	@SHORT=1 scripts/steps.sh $(STEPS_WITHOUT_SERVERS)
+
+# Each step installs what it needs, but two at once would collide. This installs it beforehand.
+tools: test-servers $(PYTHON_CHECKS)/installed $(NODE_CHECKS) $(EXAMPLE_VENV)/installed
+	scripts/require.sh shellcheck=shellcheck luacheck=lua-check skopeo=skopeo wrk=wrk nginx=nginx-light
+	bench/install.sh
+	scripts/postgres.sh
+	scripts/kubernetes.sh
+	scripts/cargo-deny.sh --version

@@ -2,9 +2,9 @@
 # The tests spend most of their time waiting, so more of them run at once than there are cores:
 # TEST_THREADS in each of TEST_JOBS binaries. Each thread starts Envoys of its own, so plain
 # `make test`, which has many binaries to share the cores, is quicker with fewer threads.
-PLAIN_TEST := $(if $(FILTER),,$(filter test,$(MAKECMDGOALS)))
+PLAIN_TEST := $(if $(FILTER),,$(filter test test-slow,$(MAKECMDGOALS)))
 TEST_THREADS ?= $(if $(PLAIN_TEST),2,4)
-TEST_JOBS ?= $(if $(PLAIN_TEST),4,2)
+TEST_JOBS ?= $(if $(PLAIN_TEST),6,2)
 # 1 lets a test take over the Envoy process of an earlier one; see tests/support/spare.rs.
 REUSE_ENVOY ?= 1
 

@@ -1,14 +1,17 @@
 #!/usr/bin/env bash
 # Runs each fuzz target for the given number of seconds, on the stable toolchain. The code under
 # test has no `unsafe`, so it needs no sanitizer. A failing input is saved under fuzz/artifacts/.
-# Usage: scripts/fuzz.sh SECONDS dev|release
+# Usage: scripts/fuzz.sh SECONDS|short
 set -euo pipefail
-seconds=${1:-}
-profile=${2:-release}
-[[ $seconds =~ ^[1-9][0-9]*$ ]] || {
-  echo "FUZZ_SECONDS must be a whole number above zero, not \"$seconds\"" >&2
+if [[ ${1:-} == short ]]; then
+  # Optimising would take far longer than the run. A count of inputs is the same work on a busy machine.
+  profile=dev limit=-runs=10000
+elif [[ ${1:-} =~ ^[1-9][0-9]*$ ]]; then
+  profile=release limit=-max_total_time=$1
+else
+  echo "FUZZ_SECONDS must be a whole number above zero, not \"${1:-}\"" >&2
   exit 2
-}
+fi
 cd "$(dirname "$0")/.."
 
 # These let libFuzzer see which branches an input takes. cargo-fuzz sets the same ones, but would
@@ -24,8 +27,7 @@ for source in fuzz/fuzz_targets/*.rs; do
   seeds=fuzz/seeds/$target
   [[ $target == record ]] && seeds=tests/golden/records
   mkdir -p "fuzz/corpus/$target" "fuzz/artifacts/$target"
-  echo "fuzzing $target for $seconds s"
+  echo "fuzzing $target"
   "${CARGO_TARGET_DIR:-fuzz/target}/$host/${profile/dev/debug}/$target" "fuzz/corpus/$target" "$seeds" \
-    -artifact_prefix="fuzz/artifacts/$target/" -max_total_time="$seconds" -timeout=20 -verbosity=0 \
-    -print_final_stats=1
+    -artifact_prefix="fuzz/artifacts/$target/" "$limit" -timeout=20 -verbosity=0 -print_final_stats=1
 done

@@ -10,7 +10,8 @@ cd "$(dirname "$0")/.."
 run_binary() {
   local output status=0 folder=${*: -2:1} binary=${*: -1}
   output=$(cd "$folder" && "$binary" "${@:1:$#-2}" 2>&1) || status=1
-  printf '== %s%s\n\n' "${binary##*/}" "$output"
+  # The lock keeps two binaries' lines apart.
+  printf '== %s%s\n\n' "${binary##*/}" "$output" | flock "$failures" cat
   ((status == 0)) || echo "${binary##*/}" >>"$failures"
 }
 export -f run_binary
@@ -21,13 +22,17 @@ trap 'rm -f "$failures"' EXIT
 artifact='.*"manifest_path":"([^"]*)/Cargo.toml".*"profile":\{[^}]*"test":true\}.*"executable":"([^"]*)".*'
 wanted=${TEST_BINARIES:-[^/]*}
 binaries=$(cargo test --locked --no-run --message-format=json-render-diagnostics |
-  sed -En "s|$artifact|\1\t\2|p" | grep -E "/(${wanted// /|})-[^/]*$" | sort)
+  sed -En "s|$artifact|\1\t\2|p" | grep -E "/(${wanted// /|})-[^/]*$")
 [[ $binaries ]] || {
   echo "Cargo named no test binary." >&2
   exit 1
 }
 
-tr '\t\n' '\0' <<<"$binaries" | xargs -0 -n 2 -P "$1" bash -c 'run_binary "$@"' - "${@:2}"
+# The largest go first. They have the most tests, and one that started last would end alone.
+while IFS=$'\t' read -r folder binary; do
+  printf '%d\t%s\t%s\n' "$(wc -c <"$binary")" "$folder" "$binary"
+done <<<"$binaries" | sort -rn | cut -f 2- | tr '\t\n' '\0' |
+  xargs -0 -n 2 -P "$1" bash -c 'run_binary "$@"' - "${@:2}"
 [[ ${TEST_BINARIES:-} ]] || cargo test --locked --doc -- "${@:2}"
 [[ ! -s $failures ]] || {
   echo "FAILED: $(paste -sd ' ' "$failures")" >&2

@@ -107,7 +107,7 @@ async fn also_at(address: (Ipv4Addr, u16), node: &Node) {
     });
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn a_name_that_moves_is_followed_although_the_old_primary_stays_writable() {
     let (upstream, port) = (Upstream::start(), free_port());
@@ -130,7 +130,7 @@ async fn a_name_that_moves_is_followed_although_the_old_primary_stays_writable()
     wait_for_use(&envoy, &servers[1].nodes[0]).await;
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn sentinels_with_a_password_lead_to_each_primary_although_one_is_down() {
     const PASSWORD: &str = "for-both";

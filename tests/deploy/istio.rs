@@ -91,7 +91,7 @@ async fn a_gateway_and_a_sidecar_on_one_redis_survive_a_client_that_hangs_up() {
     }
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn a_gateway_repeats_a_sidecars_503_only_if_that_made_no_connection() {
     let (upstream, redis) = (Upstream::start(), redis().await);
@@ -123,7 +123,7 @@ async fn a_service_that_is_down_frees_the_key_despite_istios_default_retries() {
     }
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn a_virtual_service_routes_keyed_requests_but_does_not_retry_them() {
     let (upstream, redis) = (Upstream::start(), redis().await);
@@ -160,7 +160,7 @@ async fn a_virtual_service_routes_keyed_requests_but_does_not_retry_them() {
     );
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn an_injected_fault_reaches_keyed_requests_and_frees_the_key() {
     let (upstream, redis) = (Upstream::start(), redis().await);
@@ -183,7 +183,7 @@ async fn an_injected_fault_reaches_keyed_requests_and_frees_the_key() {
     gateway.envoy.send(&request).await.assert_fresh(201);
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn a_cors_policy_covers_first_responses_refusals_and_replays() {
     for minor in [28, 30] {
@@ -291,7 +291,7 @@ async fn a_sidecar_reaches_its_service_through_istios_original_destination_clust
     assert_protects(&sidecar.envoy, &upstream).await;
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn a_bridge_that_the_agent_could_not_download_fails_closed() {
     let denying = |config: Config| {

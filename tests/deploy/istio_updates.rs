@@ -40,7 +40,7 @@ async fn a_request_whose_client_left_outlives_an_edit_of_the_wasm_plugin() {
     crate::assert_protects(envoy, &upstream).await;
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn keyed_requests_follow_an_edit_of_a_virtual_service() {
     let (upstream, redis) = (Upstream::start(), redis().await);
@@ -58,7 +58,7 @@ async fn keyed_requests_follow_an_edit_of_a_virtual_service() {
     .await;
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn an_edit_with_a_mistake_never_leaves_requests_unprotected() {
     let (upstream, redis) = (Upstream::start(), redis().await);

@@ -120,7 +120,7 @@ async fn a_silent_replica_stops_new_runs_and_strands_no_key() {
     assert!(!(envoy.admin("/config_dump").await + &envoy.log()).contains("a-password"));
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn a_wrong_login_a_missing_right_or_a_wrong_certificate_refuses_and_says_why() {
     let (upstream, certificates) = (Upstream::start(), certificates());
@@ -142,7 +142,7 @@ async fn a_wrong_login_a_missing_right_or_a_wrong_certificate_refuses_and_says_w
     }
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn a_sentinel_and_its_primary_take_users_and_a_client_certificate() {
     let (upstream, certificates, port) = (Upstream::start(), certificates(), free_port());
@@ -251,7 +251,7 @@ async fn a_cluster_of_host_names_confirms_by_shard_and_through_a_migration() {
     assert_eq!(envoy.metric("pending_writes").await, 0);
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn the_shipped_config_follows_a_redirect_to_a_host_name() {
     let (upstream, redis) = (

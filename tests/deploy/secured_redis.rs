@@ -94,7 +94,7 @@ async fn the_acl_user_has_every_right_it_needs_and_needs_every_right_it_has() {
     envoy.wait_for_log("NOPERM").await;
 }
 
-#[support::tag(slow, wasm_only, each_store)]
+#[support::tag(long, wasm_only, each_store)]
 #[tokio::test]
 async fn on_a_cluster_the_acl_user_also_reads_the_slots() {
     let (upstream, redis) = (Upstream::start(), Redis::cluster().password(ADMIN_PASSWORD));
@@ -165,7 +165,7 @@ async fn tls_accepts_only_a_trusted_certificate_for_the_right_host() {
     }
 }
 
-#[support::tag(slow, wasm_only, each_store)]
+#[support::tag(long, wasm_only, each_store)]
 #[tokio::test]
 async fn envoy_serves_unkeyed_requests_while_a_cluster_is_unreachable_from_the_start() {
     let mut stack = Setup::CLUSTER.start(|config| config).await;

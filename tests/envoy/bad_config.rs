@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::standard::operation;
 use crate::support::{Config, Envoy, Setup};
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn a_bad_setting_stops_envoy_and_is_named_in_the_log() {
     let cases: &[(&str, &[&str])] = &[

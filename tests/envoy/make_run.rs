@@ -144,7 +144,7 @@ pub async fn follow_the_printed_lines(prepare: impl FnOnce(&mut Command)) {
     run.ctrl_c_leaves_nothing().await;
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn store_starts_real_redis_servers_and_upstream_takes_the_demos_place() {
     for (store, servers) in [("STORE=redis", 1), ("STORE=redis-cluster", 3)] {

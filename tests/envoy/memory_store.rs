@@ -34,7 +34,7 @@ async fn fill(stack: &Stack) -> Vec<(Request, Response)> {
     panic!("the store took more records than fit in max_size");
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn a_full_store_refuses_new_keys_and_forgets_nothing() {
     let mut stack = small_store().await;

@@ -85,7 +85,7 @@ async fn five_hundred_slow_uploads_stay_within_the_budget_detached() {
     slow_uploads(Setup::MEMORY).await;
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn five_hundred_slow_uploads_stay_within_the_budget_inline() {
     slow_uploads(Setup::MEMORY.inline()).await;
@@ -135,13 +135,13 @@ async fn large_responses(setup: Setup) {
     assert_eq!(stack.upstream.total(), CLIENTS + 1);
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn five_hundred_large_responses_stay_within_the_budget_detached() {
     large_responses(Setup::REDIS).await;
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn five_hundred_large_responses_stay_within_the_budget_inline() {
     large_responses(Setup::REDIS.inline()).await;

@@ -32,7 +32,7 @@ async fn a_response_is_delivered_while_redis_is_down_and_stored_when_it_returns(
     }
 }
 
-#[support::tag(wasm_only)]
+#[support::tag(slow, wasm_only)]
 #[tokio::test]
 async fn a_held_response_is_let_go_when_the_store_loses_its_endpoints() {
     let dir = TempDir::new().unwrap();

@@ -122,7 +122,7 @@ async fn a_retired_plugin_finishes_requests_whose_clients_have_gone() {
 }
 
 /// Envoy destroys a VM with its last listener, whatever the plugin still has to do.
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn a_new_module_or_vm_id_finishes_requests_only_within_the_drain_time() {
     let mut patient = reloadable(Setup::REDIS, "600").await;
@@ -143,7 +143,7 @@ async fn a_new_module_or_vm_id_finishes_requests_only_within_the_drain_time() {
     hasty.envoy.wait_until_idle().await;
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn a_request_that_outlasts_the_drain_of_its_route_ends_unknown() {
     let mut stack = reloadable(Setup::REDIS, "1").await;
@@ -158,7 +158,7 @@ async fn a_request_that_outlasts_the_drain_of_its_route_ends_unknown() {
     assert_unknown(&stack, &rerouted).await;
 }
 
-#[support::tag(slow, wasm_only)]
+#[support::tag(long, wasm_only)]
 #[tokio::test]
 async fn the_memory_store_outlives_new_settings_and_a_new_module_but_not_a_new_vm_id() {
     let mut stack = reloadable(Setup::MEMORY, "1").await;

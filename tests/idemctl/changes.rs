@@ -184,6 +184,7 @@ async fn an_owner_that_comes_back_late_changes_nothing() {
     assert_eq!(state(&stack, &released), "released");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn protected_records_need_the_filters_config_and_keys() {
     let secret = idemctl("keygen").ok().out;

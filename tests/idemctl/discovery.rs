@@ -191,7 +191,7 @@ async fn verify_asks_first_and_says_why_a_path_is_not_protected() {
     idemctl(&format!("check --admin 127.0.0.1:{}", stack.envoy.port)).fails(4, "admin interface");
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn an_update_turns_observing_into_enforcing() {
     let plain = fs::read_to_string(crate::support::repo_path(PLAIN)).unwrap();
@@ -228,7 +228,7 @@ async fn an_update_turns_observing_into_enforcing() {
         .fails(2, "keeps the module");
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[test]
 fn an_update_moves_the_module_and_the_store_and_keeps_a_transcoders_statuses() {
     let input = plain_with(|it| {
@@ -254,7 +254,7 @@ fn an_update_moves_the_module_and_the_store_and_keeps_a_transcoders_statuses() {
     );
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn a_transcoder_stands_behind_the_filter_in_one_envoy() {
     const PATH: &str = "/shop.Payments/Pay";
@@ -334,7 +334,7 @@ fn check_names_a_route_that_an_earlier_filter_may_change() {
     crate::check::assert_finds(on("x-other"), &[]);
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn inspect_finds_the_record_of_every_kind_of_key() {
     const UUID: &str = "8e03978e-40d5-43e8-bc93-6894a57f9324";

@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::support::{Config, Fault, Gate, Raw, Reply, Request, Setup, is_listening, wait_until};
 use crate::tool::{PLAIN, idemctl};
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn it_returns_once_the_last_result_is_stored_and_a_kill_then_loses_nothing() {
     let mut stack = Setup::REDIS.start(|config| config.own_process()).await;
@@ -47,6 +48,7 @@ async fn it_returns_once_the_last_result_is_stored_and_a_kill_then_loses_nothing
     stack.send(&request).await.assert_replay_of(&first);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn an_envoy_without_the_filter_is_left_alone() {
     let envoy = Config::shipped(PLAIN).own_process().start().await;

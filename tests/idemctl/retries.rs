@@ -91,11 +91,13 @@ async fn keeps_only_safe_retries(options: &str) {
     idemctl(&format!("check --admin 127.0.0.1:{}", envoy.admin_port)).ok();
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_detached_request_reaches_the_other_host_and_its_500_is_sent_once() {
     keeps_only_safe_retries("").await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn an_inline_request_reaches_the_other_host_and_its_500_is_sent_once() {
     keeps_only_safe_retries("--inline").await;
@@ -137,6 +139,7 @@ async fn frees_the_key_without_a_twin(options: &str) {
     assert_eq!(upstream.runs("/pay"), 4);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn an_inline_request_with_no_twin_gets_a_503_that_frees_its_key() {
     frees_the_key_without_a_twin("--inline").await;
@@ -148,6 +151,7 @@ async fn a_guarded_request_with_no_twin_gets_a_503_that_frees_its_key() {
     frees_the_key_without_a_twin("--native").await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_detached_request_stays_free_while_every_host_is_down() {
     let input = with_routes(json!([route("/", "connect-failure")]));

@@ -37,6 +37,7 @@ fn result(report: &Value, record: &str) -> String {
     words.join(" ").trim().into()
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn each_unknown_record_is_resolved_released_or_left_as_the_service_says() {
     let old = json!({"routes": [{"match": {"path": "/old"}, "send_ids": false}]});

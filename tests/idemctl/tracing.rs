@@ -133,6 +133,7 @@ async fn erasing_leaves_what_is_unsettled_and_keeps_a_free_key_free() {
         .fails(2, "empty");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn each_filter_narrows_a_list_of_encrypted_records() {
     let protection = json!({"mode": "encrypt", "keys": [{"id": "k", "env": "RECORD_KEY"}]});

@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::support::{Config, Gate, Redis, Reply, Request, Upstream, eventually};
 use crate::tool::{PLAIN, TempFile, idemctl};
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_payment_cut_short_by_a_crash_is_resolved_and_replayed() {
     let (upstream, redis) = (Upstream::start(), Redis::single().start().await);

@@ -235,6 +235,7 @@ async fn gauges_add_up_over_workers_and_return_to_zero() {
     assert_eq!(scrape(&stack.envoy).await["stored"], 12.0);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn gauges_return_to_zero_after_a_reload_in_mid_request() {
     let mut stack = Setup::REDIS
@@ -278,6 +279,7 @@ async fn the_histogram_has_the_stores_latency_in_milliseconds() {
     assert_eq!(up_to(30_000), now["store_latency_ms_count"]);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn the_memory_stores_gauge_passes_the_alerts_mark_before_a_key_is_refused() {
     let settings = json!({"store": {"memory": {"max_size": "1MiB"}}});

@@ -197,6 +197,7 @@ async fn requests_and_responses_stream() {
     assert_eq!(response.rest().await.unwrap(), "two");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn one_route_is_enforced_on_records_of_its_own_while_the_rest_are_observed() {
     let mut stack = Setup::REDIS

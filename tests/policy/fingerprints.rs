@@ -175,7 +175,7 @@ async fn a_form_may_end_in_blank_lines_and_they_count() {
 }
 
 /// An index of all these members would not fit in the VM.
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn json_with_millions_of_members_is_compared_as_bytes_and_has_no_valid_key() {
     let large = |config| {

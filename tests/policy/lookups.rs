@@ -235,6 +235,7 @@ async fn an_unknown_outcome_is_logged_once_with_its_request() {
     assert_eq!(stack.envoy.log().matches("outcome unknown for").count(), 1);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_record_is_of_format_3_and_stays_small_whatever_the_settings() {
     let keys = json!([{"id": "2026-12", "env": "RECORD_KEY"}]);

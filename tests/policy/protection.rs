@@ -193,7 +193,7 @@ async fn assert_fleet_agrees(stack: &Stack, envoys: [&Envoy; 2], live: &mut Vec<
     }
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn a_fleet_turns_protection_on_and_rotates_with_live_records() {
     let edit = |config: Config| {
@@ -228,7 +228,7 @@ async fn a_fleet_turns_protection_on_and_rotates_with_live_records() {
     assert_eq!(stack.upstream.total(), 26);
 }
 
-#[support::tag(slow)]
+#[support::tag(long)]
 #[tokio::test]
 async fn a_missing_or_malformed_key_stops_the_plugin_and_stays_out_of_the_log() {
     let settings = json!({"protection": protection("encrypt", &["A", "B"], false)});

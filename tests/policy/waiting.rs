@@ -94,6 +94,7 @@ async fn waiters_on_two_envoys_follow_the_first_request() {
     waiters_follow_the_first_request(&stack, &[&stack.envoy, &other]).await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn inline_waiters_on_the_memory_store_follow_the_first_request() {
     let setup = Setup::MEMORY.inline();

@@ -47,7 +47,7 @@ async fn an_origin_without_its_mapper_frees_no_key_but_a_service_without_an_orig
     assert_frees_the_key(&stack, "/direct", 500).await;
 }
 
-#[support::tag(wasm_only, each_envoy)]
+#[support::tag(slow, wasm_only, each_envoy)]
 #[tokio::test]
 async fn a_services_503_frees_the_key_until_a_reload_removes_the_mapper() {
     let mut stack = Setup::MEMORY
