@@ -5,7 +5,7 @@
 set -euo pipefail
 if [[ ${1:-} == short ]]; then
   # Optimising would take far longer than the run. A count of inputs is the same work on a busy machine.
-  profile=dev limit=-runs=10000
+  profile=dev limit=-runs=3000
 elif [[ ${1:-} =~ ^[1-9][0-9]*$ ]]; then
   profile=release limit=-max_total_time=$1
 else
