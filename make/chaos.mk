@@ -1,7 +1,7 @@
 # Long runs against real faults and load. docs/testing.md has the method and the figures.
 OPERATIONS ?= $(if $(IS_SHORT),5000,100000)
 
-LONG_TEST = cargo test --locked --test $(1) -- --ignored --nocapture --test-threads=$(or $(2),1)
+LONG_TEST = cargo test --locked --test $(1) -- --ignored --nocapture --test-threads=$(or $(2),1) $(SKIP_LONG)
 
 EXAMPLE_VENV := .tools/example-venv
 
@@ -35,4 +35,4 @@ chaos-failover: $(CHOSEN_MODULE) test-servers
 # make soak [FILTER=redis_cluster]
 soak: $(CHOSEN_MODULE) test-servers
 	@scripts/require.sh wrk=wrk nginx=nginx-light
-	PATH="$$PATH:/usr/sbin" $(call LONG_TEST,faults --test soak) $(SKIP_LONG) $(FILTER)
+	PATH="$$PATH:/usr/sbin" $(call LONG_TEST,faults --test soak) $(FILTER)

@@ -11,6 +11,9 @@ ON_NATIVE_ENVOYS = REUSE_ENVOY=0 TEST_JOBS=$(TEST_JOBS) scripts/test-each.sh env
 
 .PHONY: test-native planted-native
 
+# Envoy starts at once with this module, so the tests mostly wait, and more binaries can run at a time.
+test-native: TEST_JOBS = 4
+
 # Only a long test loads the build with planted panics.
 test-native: module $(if $(IS_SHORT),,planted-native) native test-servers
 	@MODULE=native TEST_BINARIES='$(SHARED_BINARIES)' $(ON_NATIVE_ENVOYS) $(call without,wasm_only) $(FILTER)

@@ -3,10 +3,10 @@
 STEPS_WITHOUT_SERVERS := planted-bugs check-install fuzz
 STEPS_WITH_SERVERS := test-slow test-native test-matrix test-stores test-upgrade \
 	test-schema test-quoted-keys test-sdks test-istio test-dist test-bench \
-	chaos chaos:native chaos-failover chaos-failover:native chaos-restarts chaos-restarts:native \
+	chaos chaos:native chaos-failover chaos-failover:native chaos-restarts \
 	soak soak:native overload overload:native
-# `make test` has the short forms of these: fixed seeds, and a stand-in for func-e.
-STEPS_ONLY_LONG := simulate test-func-e
+# The short forms of the first two are in `make test`: fixed seeds, and a stand-in for func-e.
+STEPS_ONLY_LONG := simulate test-func-e chaos-restarts:native
 STEPS ?= $(STEPS_WITH_SERVERS) $(STEPS_WITHOUT_SERVERS) $(STEPS_ONLY_LONG)
 
 .PHONY: test-long short-with-servers short-without-servers tools

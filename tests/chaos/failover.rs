@@ -169,6 +169,7 @@ macro_rules! failovers {
                 measure(Topology::$topology, 1, &[$(Handover::$handover),+]).await;
             }
 
+            #[support::tag(long)]
             #[tokio::test(flavor = "multi_thread")]
             #[ignore = "make chaos-failover"]
             async fn lost_records_run_twice_without() {

@@ -55,6 +55,7 @@ async fn no_operation_runs_twice_and_no_replay_is_wrong() {
     }
 }
 
+#[support::tag(long)]
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "make chaos"]
 async fn the_checks_catch_settings_that_break_the_promise() {
