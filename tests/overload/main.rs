@@ -52,7 +52,11 @@ fn one_worker_holds_up_under_overload() {
             row.capacities = Some([before, plan.capacity]);
         }
         let missed = targets::missed(&row, plan);
-        misses.extend(missed.iter().map(|it| format!("{}: {it}", scenario.name)));
+        misses.extend(
+            missed
+                .iter()
+                .map(|miss| format!("{}: {miss}", scenario.name)),
+        );
         rows.push(row);
     }
     println!("\n{}", report::table(&rows, plan));
@@ -71,7 +75,9 @@ fn choose(filter: &str) -> Vec<&'static Scenario> {
         let is_known = names.iter().any(|name| name.contains(word));
         assert!(is_known, "FILTER: `{word}` is in none of {names:?}");
     }
-    let is_chosen = |it: &&Scenario| words.is_empty() || words.iter().any(|w| it.name.contains(w));
+    let is_chosen = |scenario: &&Scenario| {
+        words.is_empty() || words.iter().any(|word| scenario.name.contains(word))
+    };
     SCENARIOS.iter().filter(is_chosen).collect()
 }
 

@@ -344,5 +344,5 @@ pub(super) fn filter_position(manager: &Value) -> Option<usize> {
     filters
         .iter()
         .map(|filter| &filter["typed_config"])
-        .position(|it| is_native_filter(it) || is_filter_plugin(&it["config"]))
+        .position(|filter| is_native_filter(filter) || is_filter_plugin(&filter["config"]))
 }

@@ -28,7 +28,9 @@ pub fn issue_certificate(dir: &Path, name: &str, alt_name: &str) {
 /// An `Authorization` value with an HS256 JWT.
 pub fn bearer_token(secret: &[u8], claims: &Value) -> String {
     let parts = [r#"{"alg":"HS256"}"#.into(), claims.to_string()];
-    let message = parts.map(|it| BASE64_URL_SAFE_NO_PAD.encode(it)).join(".");
+    let message = parts
+        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part))
+        .join(".");
     let mac = Hmac::<sha2::Sha256>::new_from_slice(secret).unwrap();
     let signature = mac.chain_update(&message).finalize().into_bytes();
     let signature = BASE64_URL_SAFE_NO_PAD.encode(signature);

@@ -39,7 +39,7 @@ impl Config {
         let mut changed = false;
         visit(&mut self.bootstrap, &mut |chain| {
             if let Some(filters) = chain.get_mut("filters").and_then(Value::as_array_mut)
-                && let Some(manager) = filters.last_mut().map(|it| &mut it["typed_config"])
+                && let Some(manager) = filters.last_mut().map(|last| &mut last["typed_config"])
                 && let Some(position) = filter_position(manager)
                 && manager["http_filters"][position]["typed_config"]["config"].is_object()
             {
@@ -82,9 +82,9 @@ fn replace_filter(filters: &mut Value, position: usize, clusters: &Value) {
     let mut copier = Config::shipped("envoy/filters/copy-claims.yaml").bootstrap[0].take();
     let copies = &mut copier["typed_config"]["on_request_headers"];
     let example = copies[0].to_string();
-    let copy = |it: &String| {
+    let copy = |namespace: &String| {
         example
-            .replace("envoy.filters.http.jwt_authn", it)
+            .replace("envoy.filters.http.jwt_authn", namespace)
             .parse::<Value>()
             .unwrap()
     };
@@ -118,7 +118,7 @@ fn translate(mut settings: Value, clusters: &Value) -> Value {
             return settings;
         }
         let mut clusters = clusters.as_array().unwrap().iter();
-        let cluster = clusters.find(|it| it["name"] == "idempotency_redis");
+        let cluster = clusters.find(|cluster| cluster["name"] == "idempotency_redis");
         let cluster = cluster.expect("the config has no cluster for Redis");
         let hosts = cluster["load_assignment"]["endpoints"][0]["lb_endpoints"].as_array();
         let url = |host: &Value| {

@@ -188,7 +188,7 @@ fn spawn_from_lasting_thread(command: Command) -> (Command, Child) {
 #[track_caller]
 pub fn succeed(command: &mut Command) -> Vec<u8> {
     let output = command.output().unwrap();
-    let [out, err] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{command:?}:\n{out}{err}");
     output.stdout
 }

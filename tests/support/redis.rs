@@ -49,7 +49,7 @@ impl RedisOptions {
     pub fn tls(mut self, name: &Path) -> RedisOptions {
         self.tls = true;
         let [certificate, key] =
-            ["pem", "key"].map(|it| name.with_extension(it).display().to_string());
+            ["pem", "key"].map(|extension| name.with_extension(extension).display().to_string());
         self.args(&[
             "--tls-cert-file",
             &certificate,

@@ -73,14 +73,21 @@ impl Replicated {
     /// The options of `idemctl add` that name this Redis, by the first or second of its addresses.
     pub fn options(&self, address: usize) -> String {
         let list = |ports: Vec<u16>| {
-            let addresses: Vec<_> = ports.iter().map(|it| format!("127.0.0.1:{it}")).collect();
+            let addresses: Vec<_> = ports
+                .iter()
+                .map(|port| format!("127.0.0.1:{port}"))
+                .collect();
             addresses.join(",")
         };
         match self.topology {
             Topology::Single => format!("--redis {}", list(vec![self.addresses[address].port])),
             Topology::Cluster => format!("--redis-cluster --redis {}", list(self.redis.ports())),
             Topology::Sentinel => {
-                let ports = self.sentinels.iter().map(|it| it.port).collect();
+                let ports = self
+                    .sentinels
+                    .iter()
+                    .map(|sentinel| sentinel.port)
+                    .collect();
                 format!("--primary {PRIMARY_NAME} --sentinel {}", list(ports))
             }
         }

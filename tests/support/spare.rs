@@ -99,7 +99,8 @@ impl Spare {
         let started = server.process.wait_for_port(server.admin_port).await;
         started.unwrap_or_else(|log| panic!("a spare Envoy did not start:\n{log}"));
         let stats = eventually("a spare Envoy's workers", async || {
-            Some(server.stats().await).filter(|it| it["listener_manager.workers_started"] == 1)
+            Some(server.stats().await)
+                .filter(|stats| stats["listener_manager.workers_started"] == 1)
         });
         Spare {
             vms_when_empty: stats.await[VMS],

@@ -69,7 +69,7 @@ impl Traffic {
 
     pub fn operations_with_random_keys(&self) -> u64 {
         (0..self.operations())
-            .filter(|it| Keys::is_random(*it))
+            .filter(|operation| Keys::is_random(*operation))
             .count() as u64
     }
 
@@ -171,7 +171,8 @@ impl Client {
             match fastrand::u8(..100) {
                 0..10 => {
                     let lines = self.lines.iter_mut();
-                    join_all(lines.map(|it| traffic.attempt(it, operation, CLIENT_TIMEOUT))).await;
+                    join_all(lines.map(|line| traffic.attempt(line, operation, CLIENT_TIMEOUT)))
+                        .await;
                 }
                 10..12 => {
                     let patience = Duration::from_millis(fastrand::u64(..50));

@@ -76,13 +76,16 @@ impl Ledger {
         request: hyper::Request<Incoming>,
     ) -> Result<hyper::Response<Full<Bytes>>, Error> {
         let run = request.headers().get("idempotency-run");
-        let run = run.map(|it| it.to_str()).transpose()?.map(String::from);
+        let run = run
+            .map(|value| value.to_str())
+            .transpose()?
+            .map(String::from);
         if request.method() == "GET" {
             return self.look_up(run.ok_or("a lookup without a run id")?);
         }
         let operation = request.headers()[OPERATION_HEADER].to_str()?.parse()?;
         let credentials = request.headers().get("authorization");
-        let credentials = credentials.map_or(Ok(""), |it| it.to_str())?;
+        let credentials = credentials.map_or(Ok(""), |value| value.to_str())?;
         let receipt = self.run_unless_fenced(operation, credentials, run);
         request.into_body().collect().await?;
         let response = hyper::Response::builder();
@@ -168,7 +171,9 @@ impl Ledger {
     pub fn duplicates(&self) -> Vec<(Instant, u64)> {
         let entries = self.entries.lock().unwrap();
         let repeated = entries.iter().filter(|(_, entry)| entry.runs.len() > 1);
-        let mut duplicates: Vec<_> = repeated.map(|(id, it)| (it.runs[0].began, *id)).collect();
+        let mut duplicates: Vec<_> = repeated
+            .map(|(id, entry)| (entry.runs[0].began, *id))
+            .collect();
         duplicates.sort();
         duplicates
     }
