@@ -1,11 +1,21 @@
 .DEFAULT_GOAL := build
 WASM_TARGET := wasm32-wasip1
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+# Cargo locks its folder, so the checks that run beside the tests have their own.
+CHECKS_ENV := CARGO_TARGET_DIR=$(abspath $(TARGET_DIR))/checks
 
 # What `make run` and the long tests load: wasm or native.
 MODULE ?= wasm
 export MODULE
 CHOSEN_MODULE = $(if $(filter native,$(MODULE)),native,module)
+
+# SHORT=1 asks a test target for its short form.
+IS_SHORT := $(filter 1,$(SHORT))
+
+# Arguments that select tests by their tags, which tests/support/tag explains.
+tagged = $(addprefix __,$(1))
+without = $(addprefix --skip __,$(1))
+SKIP_LONG := $(if $(IS_SHORT),$(call without,long))
 
 .PHONY: build module native wasm-target
 

@@ -1,7 +1,7 @@
 # Long runs against real faults and load. docs/testing.md has the method and the figures.
-OPERATIONS ?= 100000
+OPERATIONS ?= $(if $(IS_SHORT),5000,100000)
 
-LONG_TEST = cargo test --locked --test $(1) -- --ignored --nocapture --test-threads=$(or $(2),1)
+LONG_TEST = cargo test --locked --test $(1) -- --ignored --nocapture --test-threads=$(or $(2),1) $(SKIP_LONG)
 
 EXAMPLE_VENV := .tools/example-venv
 
@@ -28,7 +28,7 @@ $(EXAMPLE_VENV)/installed: examples/postgres/requirements.txt
 	@touch $@
 
 # make chaos-failover [ROUNDS=1] [FILTER=sentinel]. The runs mostly wait, so they all go at once.
-chaos-failover: ROUNDS = 10
+chaos-failover: ROUNDS = $(if $(IS_SHORT),1,10)
 chaos-failover: $(CHOSEN_MODULE) test-servers
 	ROUNDS='$(ROUNDS)' $(call LONG_TEST,chaos,6) failover::$(FILTER)
 

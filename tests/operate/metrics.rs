@@ -10,8 +10,7 @@ use crate::support::{
 };
 
 suite!(counters {
-    setups: { detached: Setup::REDIS },
-    matrix_only: { inline: Setup::REDIS.inline() },
+    setups: { detached: Setup::REDIS, #[tag(slow)] inline: Setup::REDIS.inline() },
     tests: { metrics: [every_counter_moves_on_its_own_event] },
 });
 
@@ -195,6 +194,7 @@ async fn store_faults(stack: &Stack, counters: &mut Counters<'_>) {
     counters.rose(&["failed_open"]).await;
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn gauges_add_up_over_workers_and_return_to_zero() {
     const REQUESTS: usize = 12;
@@ -235,6 +235,7 @@ async fn gauges_add_up_over_workers_and_return_to_zero() {
     assert_eq!(scrape(&stack.envoy).await["stored"], 12.0);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn gauges_return_to_zero_after_a_reload_in_mid_request() {
     let mut stack = Setup::REDIS
@@ -278,6 +279,7 @@ async fn the_histogram_has_the_stores_latency_in_milliseconds() {
     assert_eq!(up_to(30_000), now["store_latency_ms_count"]);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn the_memory_stores_gauge_passes_the_alerts_mark_before_a_key_is_refused() {
     let settings = json!({"store": {"memory": {"max_size": "1MiB"}}});

@@ -12,8 +12,14 @@ const BARE: Setup = Setup::REDIS.placed("neither flag nor reader", |store| {
 });
 
 suite!(observing {
-    setups: { redis: Setup::REDIS, bare: BARE },
-    matrix_only: { memory: Setup::MEMORY, reader: Setup::REDIS.reader_in_shared_vm() },
+    setups: {
+        redis: Setup::REDIS,
+        bare: BARE,
+        #[tag(slow)]
+        memory: Setup::MEMORY,
+        #[tag(slow, wasm_only)]
+        reader: Setup::REDIS.reader_in_shared_vm(),
+    },
     tests: { observe: [counts_what_it_would_have_done_and_does_none_of_it] },
 });
 
@@ -191,6 +197,7 @@ async fn requests_and_responses_stream() {
     assert_eq!(response.rest().await.unwrap(), "two");
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn one_route_is_enforced_on_records_of_its_own_while_the_rest_are_observed() {
     let mut stack = Setup::REDIS

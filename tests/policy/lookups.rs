@@ -11,8 +11,13 @@ const RUN: &str = "idempotency-run";
 const RECORD: &str = "idempotency-record";
 
 suite!(asking {
-    setups: { redis: Setup::REDIS },
-    matrix_only: { memory_inline: Setup::MEMORY.inline(), cluster: Setup::CLUSTER },
+    setups: {
+        redis: Setup::REDIS,
+        #[tag(slow)]
+        memory_inline: Setup::MEMORY.inline(),
+        #[tag(long)]
+        cluster: Setup::CLUSTER,
+    },
     tests: { lookups: [
         the_services_word_wins_over_the_status_lists,
         a_client_cannot_speak_for_the_service_or_the_filter,
@@ -230,6 +235,7 @@ async fn an_unknown_outcome_is_logged_once_with_its_request() {
     assert_eq!(stack.envoy.log().matches("outcome unknown for").count(), 1);
 }
 
+#[support::tag(slow)]
 #[tokio::test]
 async fn a_record_is_of_format_3_and_stays_small_whatever_the_settings() {
     let keys = json!([{"id": "2026-12", "env": "RECORD_KEY"}]);
