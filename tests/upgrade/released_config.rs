@@ -103,10 +103,12 @@ fn rewiring_keeps_the_users_lines_and_module_and_removes_the_old_cluster() {
     let origin = &rest[rest
         .find("          - name: envoy.filters.http.router")
         .unwrap()..rest.find("  # Wasm can only").unwrap()];
-    assert!(
-        result.starts_with(before_settings) && result.contains(origin),
-        "{result}"
-    );
+    assert!(result.starts_with(before_settings), "{result}");
+    // The origin gains a mark and a filter, and loses no line.
+    let mut lines = result.lines();
+    for line in origin.lines() {
+        assert!(lines.any(|kept| kept == line), "{line} is not in {result}");
+    }
     assert!(
         !result.contains("dist/") && !result.contains("RedisProxy"),
         "{result}"
