@@ -1,10 +1,10 @@
 //! Keeps the history of each request's store calls.
 
-use idempotency_core::model::{Stamp, State};
+use idempotency_core::model::{RecordId, Stamp, State};
+use idempotency_core::store::redis::{RedisCommand, Script};
 use idempotency_core::store::{Answer, Command, Operation, Ticket};
 
 use crate::history::{CallKind, CallLog};
-use crate::wire::WireCommand;
 use crate::world::{World, trace};
 
 #[derive(Clone, Copy)]
@@ -12,6 +12,29 @@ pub struct CallId {
     pub request: usize,
     pub call: usize,
     pub ticket: Ticket,
+}
+
+/// One command of a call to Redis.
+#[derive(Clone)]
+pub struct SentCommand {
+    pub record: RecordId,
+    pub command: Command,
+    /// A create runs none.
+    pub script: Option<Script>,
+}
+
+impl From<RedisCommand> for SentCommand {
+    fn from(sent: RedisCommand) -> Self {
+        let RedisCommand::Record(key, command, script) = sent else {
+            panic!("a lone server with no replicas got {sent:?}");
+        };
+        let id = key.strip_prefix(b"idempotency:").unwrap();
+        Self {
+            record: str::from_utf8(id).unwrap().parse().unwrap(),
+            script: (!matches!(command, Command::Create(_))).then_some(script),
+            command,
+        }
+    }
 }
 
 /// A call that has had no result yet.
@@ -22,7 +45,7 @@ pub struct OpenCall {
 }
 
 impl OpenCall {
-    fn is(&self, sent: &WireCommand) -> bool {
+    fn is(&self, sent: &SentCommand) -> bool {
         self.operation.record == sent.record && self.operation.command == sent.command
     }
 }
@@ -99,7 +122,7 @@ impl World {
     }
 
     /// The call that a command on the wire must be, byte for byte.
-    pub fn call_behind(&mut self, worker: usize, sent: &WireCommand) -> CallId {
+    pub fn call_behind(&mut self, worker: usize, sent: &SentCommand) -> CallId {
         let calls = self.proxies[worker].open_calls.iter_mut();
         let call = calls
             .filter(|call| call.is(sent))
@@ -111,7 +134,7 @@ impl World {
     }
 
     /// Two requests can read one record at once, and the wire does not say whose read is whose.
-    pub fn calls_like(&self, worker: usize, sent: &WireCommand) -> Vec<CallId> {
+    pub fn calls_like(&self, worker: usize, sent: &SentCommand) -> Vec<CallId> {
         let calls = self.proxies[worker].open_calls.iter();
         let equal = calls.filter(|call| call.is_out && call.is(sent));
         equal.map(|call| call.id).collect()

@@ -1,16 +1,13 @@
-//! The way to Redis and back, one callout at a time. Any two can overtake each other.
+//! The way to Redis and back, one call at a time. Any two can overtake each other.
 
-use std::sync::Arc;
-
-use idempotency_core::CallTicket;
-use idempotency_core::model::{Callout, Millis, Reply, Response, Stamp, State};
+use idempotency_core::model::{Millis, Stamp, State};
 use idempotency_core::store::Answer;
-use idempotency_core::store::direct::COMMANDS_HEADER;
+use idempotency_core::store::redis::{RedisValue, Script, StoreCall, StoreReply};
 
-use crate::calls::{CallId, stamp_of};
+use crate::calls::{CallId, SentCommand, stamp_of};
+use crate::fakes::redis_reply;
 use crate::history::AppliedWrite;
 use crate::scenario::{CALM_FROM, MAX_DELAY, STORE_SIZE_LIMIT, chance, pick};
-use crate::wire::{self, Script, WireCommand};
 use crate::world::{Step, World, trace};
 
 /// Each way, without a fault.
@@ -60,14 +57,14 @@ impl StoreFault {
 #[derive(Clone)]
 pub struct Packet {
     worker: usize,
-    ticket: CallTicket,
-    commands: Vec<(CallId, WireCommand)>,
+    serial: u64,
+    commands: Vec<(CallId, SentCommand)>,
     fault: Option<StoreFault>,
-    /// The one command whose shard has failed, and how. A proxy before Redis answers for it.
+    /// The one command whose shard has failed, and how. A managed Redis's proxy answers for it.
     sick_shard: Option<(usize, StoreFault)>,
     /// The one command whose shard is slow. The others are applied first, and their replies wait.
     slow_shard: Option<usize>,
-    early_replies: Vec<Option<Vec<u8>>>,
+    early_replies: Vec<Option<RedisValue>>,
 }
 
 impl Packet {
@@ -84,13 +81,12 @@ impl Packet {
 }
 
 impl World {
-    pub fn call_store(&mut self, worker: usize, ticket: CallTicket, callout: Callout) {
+    pub fn call_store(&mut self, worker: usize, serial: u64, call: StoreCall) {
         use StoreFault::*;
-        let count = callout.request.headers.number(COMMANDS_HEADER).unwrap();
-        let commands = wire::read_batch(&callout.request.body, count).into_iter();
+        let commands = call.commands.into_iter().map(SentCommand::from);
         let mut packet = Packet {
             worker,
-            ticket,
+            serial,
             commands: commands
                 .map(|it| (self.call_behind(worker, &it), it))
                 .collect(),
@@ -104,7 +100,7 @@ impl World {
         }
         if let Some(fault) = packet.fault {
             self.coverage.reach("store", fault.name());
-            trace!(self, "proxy {worker}'s callout meets: {}", fault.name());
+            trace!(self, "proxy {worker}'s call meets: {}", fault.name());
             self.mark_faulted(&packet);
             if self.rng.bool() {
                 self.confine_to_one_shard(&mut packet, fault);
@@ -114,15 +110,19 @@ impl World {
             self.coverage.reach("store", "write too large");
             self.mark_faulted(&packet);
             packet.fault = Some(LostCall);
-            return self.reply(&packet, Reply::Broken, false);
+            return self.reply(&packet, StoreReply::reset_or_timeout(), false);
         }
 
         // Half the time Envoy notices, and half the time there is only silence.
         if matches!(packet.fault, Some(LostCall | LostReply | LateCall)) && self.rng.bool() {
-            self.reply(&packet, Reply::Broken, false);
+            self.reply(&packet, StoreReply::reset_or_timeout(), false);
         }
         match packet.fault {
-            Some(Refused) => self.reply(&packet, Reply::NotSent("an open breaker"), false),
+            Some(Refused) => self.reply(
+                &packet,
+                StoreReply::NotSent("an open breaker".into()),
+                false,
+            ),
             Some(LostCall) => {}
             Some(DuplicatedCall) => {
                 let mut copy = packet.clone();
@@ -159,8 +159,8 @@ impl World {
         }
     }
 
-    /// Redis closes the connection on such a write, which fails its whole callout.
-    fn is_too_large(&mut self, sent: &WireCommand) -> bool {
+    /// Redis closes the connection on such a write, which fails its whole call.
+    fn is_too_large(&mut self, sent: &SentCommand) -> bool {
         let size = sent.command.write().map_or(0, |it| it.value.len());
         self.scenario.store_limits_size && size > STORE_SIZE_LIMIT
     }
@@ -201,9 +201,9 @@ impl World {
         self.after(delay, Step::ReachStore(Box::new(packet)));
     }
 
-    fn reply(&mut self, packet: &Packet, reply: Reply, late: bool) {
+    fn reply(&mut self, packet: &Packet, reply: StoreReply, late: bool) {
         let delay = self.latency(late);
-        self.reply_after(delay, packet.worker, packet.ticket, reply);
+        self.after(delay, Step::StoreReply(packet.worker, packet.serial, reply));
     }
 
     pub fn reach_store(&mut self, mut packet: Packet) {
@@ -211,61 +211,48 @@ impl World {
         replies.resize(packet.commands.len(), None);
         for (index, reply) in replies.iter_mut().enumerate() {
             if reply.is_none() && packet.slow_shard != Some(index) {
-                self.serve_one(&packet, index, reply.insert(Vec::new()));
+                *reply = Some(self.serve_one(&packet, index));
             }
         }
         if packet.slow_shard.take().is_some() {
             packet.early_replies = replies;
             return self.travel(packet, true);
         }
-        let mut body: Vec<u8> = replies.into_iter().flatten().flatten().collect();
+        let mut values: Vec<_> = replies.into_iter().flatten().collect();
         if packet.fault == Some(StoreFault::CutReply) {
-            body.truncate(self.rng.usize(..body.len()));
+            values.truncate(self.rng.usize(..values.len()));
         }
-        let response = Response {
-            status: 200,
-            body: Arc::new(body),
-            ..Response::default()
-        };
+        let reply = StoreReply::answered(values);
         if packet.fault == Some(StoreFault::DuplicatedReply) {
-            self.reply(&packet, Reply::Answered(response.clone()), true);
+            self.reply(&packet, reply.clone(), true);
         }
         if packet.fault != Some(StoreFault::LostReply) {
-            let late = packet.fault == Some(StoreFault::LateReply);
-            self.reply(&packet, Reply::Answered(response), late);
+            self.reply(&packet, reply, packet.fault == Some(StoreFault::LateReply));
         }
     }
 
-    fn serve_one(&mut self, packet: &Packet, index: usize, out: &mut Vec<u8>) {
+    fn serve_one(&mut self, packet: &Packet, index: usize) -> RedisValue {
         let (id, sent) = &packet.commands[index];
-        let Some((_, fault)) = packet.sick_shard.filter(|it| it.0 == index) else {
-            if self.has_script(sent.script, out) {
-                wire::write_answer(out, &sent.command, &self.execute(packet, *id, sent));
+        if let Some((sick, fault)) = packet.sick_shard
+            && sick == index
+        {
+            if matches!(fault, StoreFault::LostReply | StoreFault::LateCall) {
+                self.travel(packet.unheard_copy_of(index), fault == StoreFault::LateCall);
             }
-            return;
-        };
-        if matches!(fault, StoreFault::LostReply | StoreFault::LateCall) {
-            self.travel(packet.unheard_copy_of(index), fault == StoreFault::LateCall);
+            return RedisValue::Error(match fault {
+                StoreFault::Refused => "LOADING Redis is loading the dataset in memory".into(),
+                _ => "upstream failure".into(),
+            });
         }
-        let message = match fault {
-            StoreFault::Refused => "LOADING Redis is loading the dataset in memory",
-            _ => "upstream failure",
-        };
-        wire::write_error(out, message);
-    }
-
-    /// If not, writes the error.
-    fn has_script(&mut self, script: Script, out: &mut Vec<u8>) -> bool {
-        self.script_is_cached |= script == Script::InFull;
-        let has_script = self.script_is_cached || script == Script::None;
-        if !has_script {
+        self.script_is_cached |= sent.script == Some(Script::InFull);
+        if sent.script.is_some() && !self.script_is_cached {
             self.coverage.reach("batch", "script missing");
-            wire::write_error(out, "NOSCRIPT No matching script");
+            return RedisValue::Error("NOSCRIPT No matching script".into());
         }
-        has_script
+        redis_reply(&sent.command, self.execute(packet, *id, sent))
     }
 
-    fn execute(&mut self, packet: &Packet, id: CallId, sent: &WireCommand) -> Answer {
+    fn execute(&mut self, packet: &Packet, id: CallId, sent: &SentCommand) -> Answer {
         let (record, command) = (&sent.record, &sent.command);
         let held = (self.store.get(self.now, record)).and_then(|it| Stamp::of(it.0));
         let vanishes_at = self.store.entries.get(record).map(|entry| entry.1);

@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex};
 
 use idempotency_core::model::{Millis, Reply, TICK};
-use idempotency_core::store::StoreError;
-use idempotency_core::store::memory::SharedData;
+use idempotency_core::store::redis::StoreReply;
 use idempotency_core::{CallTicket, Command, Purpose, Report, Setup, Worker};
 
 use crate::calls::OpenCall;
 use crate::dialect::EPOCH;
+use crate::fakes::NoSharedData;
 use crate::heap;
 use crate::history::{Hop, Leftovers, WorkerLog};
 use crate::scenario::{Settings, TICK_JITTER, pick, secret};
@@ -30,20 +30,6 @@ pub struct Proxy {
     ticking: bool,
     woken: bool,
     blocks_at_start: isize,
-}
-
-struct NoSharedData;
-
-impl SharedData for NoSharedData {
-    type Version = ();
-
-    fn get(&self, _: &str) -> Result<(Vec<u8>, ()), StoreError> {
-        unreachable!("the store is Redis")
-    }
-
-    fn set(&self, _: &str, _: &[u8], (): ()) -> Result<bool, StoreError> {
-        unreachable!("the store is Redis")
-    }
 }
 
 impl World {
@@ -174,6 +160,13 @@ impl World {
         self.pump(worker);
     }
 
+    pub fn hear_store_reply(&mut self, worker: usize, serial: u64, reply: StoreReply) {
+        self.drive(worker, |filter, now| {
+            filter.on_store_reply(now, serial, reply)
+        });
+        self.pump(worker);
+    }
+
     /// A stream's commands wait for the event loop to turn, so other events can come first.
     pub fn after_callback(&mut self, worker: usize) {
         let proxy = &mut self.proxies[worker];
@@ -200,13 +193,13 @@ impl World {
     fn perform(&mut self, worker: usize, command: Command) {
         match command {
             Command::Call(ticket, callout) => match ticket.purpose {
-                Purpose::Store => self.call_store(worker, ticket, callout),
                 Purpose::Forward(stream) => {
                     self.send_upstream(stream as usize, &callout.request.headers, Some(ticket))
                 }
                 Purpose::Lookup(stream) => self.send_lookup(stream as usize, ticket, callout),
                 Purpose::OriginCheck => self.check_origin(worker, ticket),
             },
+            Command::CallStore(serial, call) => self.call_store(worker, serial, call),
             Command::Resume(stream, edits) => {
                 self.send_upstream(stream as usize, &edits.add.into_iter().collect(), None)
             }

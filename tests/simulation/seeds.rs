@@ -6,6 +6,7 @@ mod checks;
 mod clients;
 mod coverage;
 mod dialect;
+mod fakes;
 mod heap;
 mod history;
 mod mishaps;
@@ -18,7 +19,6 @@ mod spy;
 mod store;
 mod streaming;
 mod upstream;
-mod wire;
 mod world;
 
 use std::ops::Range;

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use idempotency_core::model::{Callout, Millis, Reply};
+use idempotency_core::model::Millis;
+use idempotency_core::store::redis::{StoreCall, StoreReply};
 use idempotency_core::store::{Answer, Operation, Output, Store, Ticket};
 
 #[derive(Default)]
@@ -36,11 +37,11 @@ impl Store for Spy {
         Some(output)
     }
 
-    fn next_call(&mut self, now: Millis, requests: usize) -> Option<(u64, Callout)> {
+    fn next_call(&mut self, now: Millis, requests: usize) -> Option<(u64, StoreCall)> {
         self.store.next_call(now, requests)
     }
 
-    fn on_reply(&mut self, now: Millis, serial: u64, reply: Reply) {
+    fn on_reply(&mut self, now: Millis, serial: u64, reply: StoreReply) {
         self.store.on_reply(now, serial, reply);
     }
 

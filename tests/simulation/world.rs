@@ -6,6 +6,7 @@ use std::fmt::Write;
 use fastrand::Rng;
 use idempotency_core::CallTicket;
 use idempotency_core::model::{Millis, RecordId, Reply};
+use idempotency_core::store::redis::StoreReply;
 
 use crate::clients::{Client, Stream};
 use crate::coverage::Coverage;
@@ -28,6 +29,7 @@ pub enum Step {
     ReachStore(Box<Packet>),
     ReachService(Box<Lookup>),
     Reply(usize, CallTicket, Box<Reply>),
+    StoreReply(usize, u64, StoreReply),
     Wake(usize),
     Tick(usize),
     Mishap(Mishap),
@@ -46,7 +48,7 @@ pub struct World {
     pub store: Store,
     /// Until this time, every store call meets this fault.
     pub outage: Option<(Millis, StoreFault)>,
-    /// Whether Redis has the script for one command, and the one for many.
+    /// Whether Redis has `swap.lua` in its cache.
     pub script_is_cached: bool,
     /// To tell whose write a background call is.
     pub token_owners: BTreeMap<[u8; 16], usize>,
@@ -170,7 +172,10 @@ impl World {
             Step::RequestChunk { request, .. } | Step::Leave(request) | Step::Upstream(request) => {
                 Some(self.history.requests[request].worker)
             }
-            Step::Reply(worker, ..) | Step::Wake(worker) | Step::Tick(worker) => Some(worker),
+            Step::Reply(worker, ..)
+            | Step::StoreReply(worker, ..)
+            | Step::Wake(worker)
+            | Step::Tick(worker) => Some(worker),
             Step::Crash(_) => None,
             Step::Send(_) | Step::ReachStore(_) | Step::ReachService(_) | Step::Mishap(_) => None,
         }
@@ -184,6 +189,7 @@ impl World {
             Step::Upstream(request) => self.continue_response(request),
             Step::ReachStore(packet) => self.reach_store(*packet),
             Step::Reply(worker, ticket, reply) => self.hear_reply(worker, ticket, *reply),
+            Step::StoreReply(worker, serial, reply) => self.hear_store_reply(worker, serial, reply),
             Step::ReachService(lookup) => self.answer_lookup(*lookup),
             Step::Wake(worker) => self.pump(worker),
             Step::Tick(worker) => self.tick(worker),

@@ -1,10 +1,9 @@
 //! `store.redis.replicas` under partitions and elections, in a world of its own.
 
+#[path = "../fakes.rs"]
+mod fakes;
 mod servers;
 mod site;
-#[expect(dead_code, reason = "only the commands themselves are read here")]
-#[path = "../wire.rs"]
-mod wire;
 
 use site::{KEYS, SETTLED_AT, Site};
 

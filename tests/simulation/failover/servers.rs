@@ -1,13 +1,13 @@
-//! Primaries and replicas that speak the filter's part of RESP, with the traps of the real `WAIT`.
+//! Primaries and replicas that take the filter's commands, with the traps of the real `WAIT`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use idempotency_core::model::Millis;
-use idempotency_core::store::direct::BARRIER;
-use idempotency_core::store::resp::{Reply, read_reply, write_command};
+use idempotency_core::store::redis::RedisCommand;
+use idempotency_core::store::redis::RedisValue::{self, Bytes, Error, Integer, List};
 use idempotency_core::store::{Answer, Command, Decision};
 
-use super::wire;
+use super::fakes::redis_reply;
 
 #[derive(Clone, Default)]
 struct Data {
@@ -45,12 +45,8 @@ pub struct Wait {
     write: Option<u64>,
 }
 
-fn number(digits: &[u8]) -> u64 {
-    str::from_utf8(digits).unwrap().parse().unwrap()
-}
-
-fn address(server: usize) -> String {
-    format!("*2\r\n$1\r\nr\r\n:{}\r\n", server + 1)
+fn address(server: usize) -> RedisValue {
+    List(vec![Bytes("r".into()), Integer(server as i64 + 1)])
 }
 
 impl Servers {
@@ -98,85 +94,78 @@ impl Servers {
         &mut self,
         now: Millis,
         at: usize,
-        mut body: &[u8],
+        commands: &[RedisCommand],
         primaries: &[usize],
-    ) -> (Vec<u8>, Option<Wait>) {
-        let (mut replies, mut write, mut wait) = (Vec::new(), None, None);
-        while let Ok(Reply::Array(words)) = read_reply(&mut body) {
-            let text = |word| {
-                if let Reply::Bulk(text) = word {
-                    text
-                } else {
-                    panic!()
-                }
-            };
-            let words: Vec<_> = words.iter().map(text).collect();
+    ) -> (Vec<RedisValue>, Option<Wait>) {
+        let (mut replies, mut write) = (Vec::new(), None);
+        for command in commands {
             let before = self.last_write;
-            replies.extend(match words[..] {
-                [b"SENTINEL", b"MASTER", _] => {
-                    let epoch = self.all[primaries[0]].epoch;
-                    format!("*2\r\n$12\r\nconfig-epoch\r\n:{epoch}\r\n").into()
+            replies.push(match command {
+                RedisCommand::SentinelState(_) => {
+                    let epoch = self.all[primaries[0]].epoch as i64;
+                    List(vec![Bytes("config-epoch".into()), Integer(epoch)])
                 }
-                [b"SENTINEL", ..] => address(primaries[0]).into(),
-                [b"CLUSTER", b"SLOTS"] => self.slots(primaries).into(),
-                [b"WAIT", ..] if self.all[at].follows.is_some() => b"-ERR a replica\r\n".into(),
-                [b"WAIT", count, patience] => {
-                    let (replicas, until) = (number(count) as usize, now + number(patience));
-                    wait = Some(Wait {
-                        replicas,
-                        until,
+                RedisCommand::SentinelAddress(_) => address(primaries[0]),
+                RedisCommand::ClusterSlots => self.slots(primaries),
+                RedisCommand::Wait { .. } if self.all[at].follows.is_some() => {
+                    Error("ERR a replica".into())
+                }
+                &RedisCommand::Wait { replicas, patience } => {
+                    let wait = Wait {
+                        replicas: replicas.into(),
+                        until: now + patience,
                         write,
-                    });
-                    Vec::new()
+                    };
+                    return (replies, Some(wait));
                 }
-                [b"SET", key, ..] | [_, _, b"1", key, ..] => self.on_key(now, at, key, &words),
-                _ => panic!("an unknown command"),
+                RedisCommand::Record(key, command, _) => self.on_key(now, at, key, Some(command)),
+                RedisCommand::Barrier(key) => self.on_key(now, at, key, None),
+                RedisCommand::Asking => panic!("no slot moves here"),
             });
-            write = (self.last_write > before)
-                .then_some(self.last_write)
-                .or(write);
+            if self.last_write > before {
+                write = Some(self.last_write);
+            }
         }
-        (replies, wait)
+        (replies, None)
     }
 
-    fn slots(&self, primaries: &[usize]) -> String {
-        let (size, mut reply) = (16_384 / self.shards, format!("*{}\r\n", self.shards));
-        for (shard, &primary) in primaries.iter().enumerate() {
+    fn slots(&self, primaries: &[usize]) -> RedisValue {
+        let size = 16_384 / self.shards as i64;
+        let ranges = (0..).zip(primaries).map(|(shard, &primary)| {
             let (first, last) = (shard * size, (shard + 1) * size - 1);
-            reply += &format!("*3\r\n:{first}\r\n:{last}\r\n{}", address(primary));
-        }
-        reply
+            List(vec![Integer(first), Integer(last), address(primary)])
+        });
+        List(ranges.collect())
     }
 
-    fn on_key(&mut self, now: Millis, at: usize, key: &[u8], words: &[&[u8]]) -> Vec<u8> {
-        let command = (words[1] != BARRIER.as_bytes()).then(|| {
-            let mut alone = Vec::new();
-            write_command(&mut alone, words);
-            wire::read_batch(&alone, 1).remove(0).command
-        });
+    /// With no command, it is the barrier: a write that changes nothing.
+    fn on_key(
+        &mut self,
+        now: Millis,
+        at: usize,
+        key: &[u8],
+        command: Option<&Command>,
+    ) -> RedisValue {
         let server = &mut self.all[at];
-        match (server.follows, &command) {
+        match (server.follows, command) {
             (Some(primary), _) if self.shards > 1 => {
-                return format!("-MOVED 0 r:{}\r\n", primary + 1).into();
+                return Error(format!("MOVED 0 r:{}", primary + 1));
             }
             (None, _) | (_, Some(Command::Read)) => {}
-            (Some(_), _) => return b"-READONLY a replica\r\n".into(),
+            (Some(_), _) => return Error("READONLY a replica".into()),
         }
-        let held = server.data.records.get(key).filter(|it| it.1 > now);
+        let held = server.data.records.get(key);
+        let held = held.filter(|(_, expires_at)| *expires_at > now);
         let held = held.map(|(value, expires_at)| (&value[..], expires_at - now));
-        let mut reply = Vec::new();
-        match command.as_ref().map(|it| (it, it.decide(held))) {
-            None => reply.extend(b":1\r\n"),
-            Some((command, Decision::Answer(answer))) => {
-                wire::write_answer(&mut reply, command, &answer);
-                return reply;
-            }
+        let reply = match command.map(|command| (command, command.decide(held))) {
+            None => Integer(1),
+            Some((command, Decision::Answer(answer))) => return redis_reply(command, answer),
             Some((command, Decision::Write(write))) => {
                 let record = (write.value.to_vec(), now + write.expires_in);
                 server.data.records.insert(key.into(), record);
-                wire::write_answer(&mut reply, command, &Answer::Written);
+                redis_reply(command, Answer::Written)
             }
-        }
+        };
         self.last_write += 1;
         server.data.writes.insert(self.last_write);
         reply

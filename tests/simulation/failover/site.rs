@@ -6,15 +6,12 @@ use std::sync::Arc;
 use fastrand::Rng;
 use idempotency_core::config::Config;
 use idempotency_core::model::{
-    Callout, Headers, Millis, Properties, Reply, Responder, Response, TICK, UnreadableProperty,
-    Value,
+    Headers, Millis, Properties, Responder, Response, TICK, UnreadableProperty, Value,
 };
-use idempotency_core::store::StoreError;
-use idempotency_core::store::direct::{NODE_HEADER, SEED, UNREACHED_STATUS};
-use idempotency_core::store::memory::SharedData;
-use idempotency_core::{CallTicket, Command};
-use idempotency_core::{Flow, Setup, Worker};
+use idempotency_core::store::redis::{Node, RedisValue, StoreCall, StoreReply};
+use idempotency_core::{Command, Flow, Setup, Worker};
 
+use super::fakes::NoSharedData;
 use super::servers::{Servers, Wait};
 
 pub const KEYS: usize = 12;
@@ -35,8 +32,8 @@ pub struct Site {
     /// Each shard's elected primary, and each worker's idea of them.
     primaries: Vec<usize>,
     views: [Vec<usize>; 2],
-    /// Where a worker's connections to the configured address lead, by authority, and since when.
-    connections: BTreeMap<(usize, Vec<u8>), (usize, Millis)>,
+    /// Where a worker's connections to the configured address lead, by generation, and since when.
+    connections: BTreeMap<(usize, u64), (usize, Millis)>,
     pub reruns: bool,
     /// Keys are UUIDs, and each is sent with two tokens.
     pub random_keys: bool,
@@ -50,31 +47,11 @@ pub struct Site {
     pub elections: usize,
 }
 
-struct Nothing;
+struct NoProperties;
 
-impl Properties for Nothing {
+impl Properties for NoProperties {
     fn get(&self, _: &[&str]) -> Result<Option<Value>, UnreadableProperty> {
         Ok(None)
-    }
-}
-
-impl SharedData for Nothing {
-    type Version = ();
-
-    fn get(&self, _: &str) -> Result<(Vec<u8>, ()), StoreError> {
-        Err(StoreError::NotApplied)
-    }
-
-    fn set(&self, _: &str, _: &[u8], (): ()) -> Result<bool, StoreError> {
-        Err(StoreError::NotApplied)
-    }
-}
-
-fn response(status: u16, body: Vec<u8>) -> Response {
-    Response {
-        status,
-        body: body.into(),
-        ..Response::default()
     }
 }
 
@@ -101,7 +78,7 @@ impl Site {
             let setup = Setup {
                 config,
                 environment,
-                shared_data: Nothing,
+                shared_data: NoSharedData,
                 seed: [number; 32],
                 unix_offset: 0,
             };
@@ -228,7 +205,7 @@ impl Site {
             stream as u64,
             Headers::from_iter(head),
             false,
-            &Nothing,
+            &NoProperties,
         );
     }
 
@@ -236,7 +213,8 @@ impl Site {
         for worker in 0..2 {
             while let Some(command) = self.workers[worker].next_command(self.now) {
                 match command {
-                    Command::Call(ticket, callout) => self.call(worker, ticket, callout),
+                    Command::CallStore(serial, call) => self.call(worker, serial, call),
+                    Command::Call(..) => panic!("inline requests with no lookup need no callout"),
                     Command::Resume(stream, edits) => {
                         let attempt = edits
                             .add
@@ -274,7 +252,10 @@ impl Site {
         self.within(250, move |site| {
             let (worker, head) = (
                 &mut site.workers[stream as usize % 2],
-                response(status, Vec::new()),
+                Response {
+                    status,
+                    ..Response::default()
+                },
             );
             let read = || Some((head, Responder::Service));
             if matches!(
@@ -286,28 +267,27 @@ impl Site {
         });
     }
 
-    fn call(&mut self, worker: usize, ticket: CallTicket, callout: Callout) {
-        let Callout {
-            request, timeout, ..
-        } = callout;
-        let header = |name| request.headers.get(name).unwrap().to_vec();
-        let at = match str::from_utf8(&header(NODE_HEADER)).unwrap() {
-            SEED => {
+    fn call(&mut self, worker: usize, serial: u64, call: StoreCall) {
+        let at = match call.to.node {
+            Node::Configured => {
                 let fresh = (self.views[worker][0], self.now);
                 let open = self
                     .connections
-                    .entry((worker, header(":authority")))
+                    .entry((worker, call.to.generation))
                     .or_insert(fresh);
                 if self.now > open.1 + CONNECTION_LIFE || self.servers.all[open.0].down {
                     *open = fresh;
                 }
                 open.0
             }
-            node => node[2..].parse::<usize>().unwrap() - 1,
+            Node::At(_, port) | Node::ConfiguredHost(port) => usize::from(port) - 1,
         };
-        let answer =
-            move |site: &mut Self, reply| site.workers[worker].on_reply(site.now, ticket, reply);
-        self.after(timeout, move |site| answer(site, Reply::Broken));
+        let answer = move |site: &mut Self, reply| {
+            site.workers[worker].on_store_reply(site.now, serial, reply)
+        };
+        self.after(call.timeout, move |site| {
+            answer(site, StoreReply::reset_or_timeout())
+        });
         let fault = if self.now < CALM_FROM {
             self.rng.u8(..24)
         } else {
@@ -317,14 +297,11 @@ impl Site {
             (fault == 0, fault == 1, fault == 2, (3..8).contains(&fault));
         self.within(if is_late { 400 } else { 4 }, move |site| {
             if site.servers.all[at].down {
-                return answer(
-                    site,
-                    Reply::Answered(response(UNREACHED_STATUS, "503".into())),
-                );
+                return answer(site, StoreReply::NotSent("no connection".into()));
             }
             let mut run = || {
                 site.servers
-                    .run(site.now, at, &request.body, &site.views[worker])
+                    .run(site.now, at, &call.commands, &site.views[worker])
             };
             let last = (0..usize::from(!is_lost) + usize::from(is_doubled))
                 .map(|_| run())
@@ -338,23 +315,21 @@ impl Site {
     fn finish(
         &mut self,
         at: usize,
-        mut replies: Vec<u8>,
+        mut replies: Vec<RedisValue>,
         wait: Option<Wait>,
-        answer: impl FnOnce(&mut Self, Reply) + 'static,
+        answer: impl FnOnce(&mut Self, StoreReply) + 'static,
     ) {
         if let Some(wait) = wait {
             let count = self.servers.confirmations(at, wait);
             if self.servers.all[at].down || self.servers.all[at].follows.is_some() {
-                return answer(self, Reply::Broken);
+                return answer(self, StoreReply::reset_or_timeout());
             } else if count < wait.replicas && self.now < wait.until {
                 return self.after(TICK / 2, move |site| {
                     site.finish(at, replies, Some(wait), answer)
                 });
             }
-            replies.extend(format!(":{count}\r\n").bytes());
+            replies.push(RedisValue::Integer(count as i64));
         }
-        self.within(4, move |site| {
-            answer(site, Reply::Answered(response(200, replies)))
-        });
+        self.within(4, move |site| answer(site, StoreReply::answered(replies)));
     }
 }

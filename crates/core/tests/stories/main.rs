@@ -1,5 +1,5 @@
-//! Scripted stories on a virtual clock. Each drives real workers, down to the bytes that they send
-//! to Redis, and ends with a check that they hold nothing more.
+//! Scripted stories on a virtual clock. Each drives real workers, down to the commands that they
+//! send to Redis, and ends with a check that they hold nothing more.
 
 mod harness;
 

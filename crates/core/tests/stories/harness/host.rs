@@ -5,16 +5,23 @@ use std::sync::Arc;
 
 use idempotency_core::config::Config;
 use idempotency_core::model::{Callout, Headers, Reply, Response};
+use idempotency_core::store::redis::{StoreCall, StoreReply};
 use idempotency_core::{Admission, CallTicket, Command, Purpose, Report, Setup, Worker};
 
-use super::no_shared_data::NoSharedData;
+use super::fakes::NoSharedData;
 use super::service::{Run, WayBack};
 use super::{Client, Health, Request, World};
 
 pub(super) struct Proxy {
     pub worker: Worker,
-    pub inbox: VecDeque<(CallTicket, Reply)>,
+    pub inbox: VecDeque<Incoming>,
     pub is_frozen: bool,
+}
+
+/// A reply that a proxy has yet to read.
+pub(super) enum Incoming {
+    Callout(CallTicket, Reply),
+    Store(u64, StoreReply),
 }
 
 impl Proxy {
@@ -81,8 +88,15 @@ impl World {
                     self.carry_out(proxy, command);
                 } else if let Some(report) = worker.next_report() {
                     self.note(report);
-                } else if let Some((ticket, reply)) = inbox.pop_front() {
-                    worker.on_reply(self.now, ticket, reply);
+                } else if let Some(incoming) = inbox.pop_front() {
+                    match incoming {
+                        Incoming::Callout(ticket, reply) => {
+                            worker.on_reply(self.now, ticket, reply)
+                        }
+                        Incoming::Store(serial, reply) => {
+                            worker.on_store_reply(self.now, serial, reply)
+                        }
+                    }
                 } else {
                     break;
                 }
@@ -90,29 +104,36 @@ impl World {
         }
     }
 
-    pub(super) fn call(&mut self, proxy: usize, ticket: CallTicket, callout: Callout) {
-        let reply = match ticket.purpose {
-            Purpose::Store if self.redis.health == Health::Stalled => {
-                return self.stalled.push((proxy, ticket, callout));
-            }
-            Purpose::Store if self.redis.health == Health::HoldingOneClaim => {
+    pub(super) fn call_redis(&mut self, proxy: usize, serial: u64, call: StoreCall) {
+        match self.redis.health {
+            Health::Stalled => self.stalled.push((proxy, serial, call)),
+            Health::HoldingOneClaim => {
                 self.redis.health = Health::Up;
-                self.redis
-                    .apply_all_but_last(self.now, &callout.request.body);
-                return self.stalled.push((proxy, ticket, callout));
+                self.redis.apply_all_but_last(self.now, &call.commands);
+                self.stalled.push((proxy, serial, call));
             }
-            Purpose::Store => self.redis.call(self.now, &callout.request.body),
-            Purpose::Lookup(_) => return self.lookups.push((proxy, ticket, callout)),
+            _ => {
+                let reply = self.redis.call(self.now, &call.commands);
+                let incoming = reply.map(|reply| Incoming::Store(serial, reply));
+                self.proxies[proxy].inbox.extend(incoming);
+            }
+        }
+    }
+
+    fn call(&mut self, proxy: usize, ticket: CallTicket, callout: Callout) {
+        match ticket.purpose {
+            Purpose::Lookup(_) => self.lookups.push((proxy, ticket, callout)),
             Purpose::OriginCheck => {
                 self.origin_checks += 1;
-                self.origin.answer_check()
+                let reply = self.origin.answer_check();
+                let incoming = reply.map(|reply| Incoming::Callout(ticket, reply));
+                self.proxies[proxy].inbox.extend(incoming);
             }
             Purpose::Forward(stream) => {
                 let (client, headers) = (Client { proxy, stream }, callout.request.headers);
-                return self.forward(client, headers, WayBack::Callout(ticket));
+                self.forward(client, headers, WayBack::Callout(ticket));
             }
-        };
-        (self.proxies[proxy].inbox).extend(reply.map(|reply| (ticket, reply)));
+        }
     }
 
     /// Gives the client all of its response that has come.
@@ -145,6 +166,7 @@ impl World {
         let client = |stream| Client { proxy, stream };
         match command {
             Command::Call(ticket, callout) => self.call(proxy, ticket, callout),
+            Command::CallStore(serial, call) => self.call_redis(proxy, serial, call),
             Command::Reply(to, response)
             | Command::LocalReply(to, response)
             | Command::Abort(to, response) => {

@@ -1,9 +1,9 @@
 //! Two proxies, one Redis and one service. Time passes only in [`World::wait`], and the service
 //! answers only when a story says so. Everything else happens at once.
 
+#[path = "../../../../../tests/simulation/fakes.rs"]
+mod fakes;
 mod host;
-#[path = "../../../../../tests/stores/no_shared_data.rs"]
-mod no_shared_data;
 mod redis;
 mod request;
 mod service;
@@ -14,6 +14,7 @@ use std::sync::Arc;
 use idempotency_core::config::Config;
 use idempotency_core::model::{Callout, Millis, Record, State, TICK};
 use idempotency_core::seal::Sealer;
+use idempotency_core::store::redis::StoreCall;
 use idempotency_core::{CallTicket, Load};
 use serde_json::Value;
 
@@ -46,8 +47,8 @@ pub struct World {
     proxies: Vec<Proxy>,
     streams: BTreeMap<Client, Stream>,
     runs: BTreeMap<Client, Run>,
-    /// Calls on their way to a stalled Redis, and the proxy of each.
-    stalled: Vec<(usize, CallTicket, Callout)>,
+    /// Calls on their way to a stalled Redis, with the proxy and serial number of each.
+    stalled: Vec<(usize, u64, StoreCall)>,
     /// Lookups that the service has yet to answer.
     lookups: Vec<(usize, CallTicket, Callout)>,
     counts: Vec<String>,
@@ -145,8 +146,8 @@ impl World {
     pub fn redis_is(&mut self, health: Health) {
         self.redis.health = health;
         self.redis.resume();
-        for (proxy, ticket, callout) in std::mem::take(&mut self.stalled) {
-            self.call(proxy, ticket, callout);
+        for (proxy, serial, call) in std::mem::take(&mut self.stalled) {
+            self.call_redis(proxy, serial, call);
         }
         self.settle();
     }

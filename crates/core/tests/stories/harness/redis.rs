@@ -1,11 +1,13 @@
-//! Redis behind the bridge. It applies `Command::decide`, which `tests/stores` holds to real Redis.
+//! One Redis server. It applies `Command::decide`, which `tests/stores` holds to real Redis.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use idempotency_core::model::{Millis, Reply, Response};
-use idempotency_core::store::resp::{self, read_reply};
-use idempotency_core::store::{Answer, Command, Decision, Prior, Write};
+use idempotency_core::model::Millis;
+use idempotency_core::store::redis::{RedisCommand, RedisValue, StoreReply};
+use idempotency_core::store::{Answer, Command, Decision};
+
+use super::fakes::redis_reply;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Health {
@@ -34,8 +36,8 @@ pub struct Redis {
     /// How many commands each call has had.
     pub calls: Vec<usize>,
     /// The replies to the commands of a held call that have been applied.
-    held_replies: Vec<Vec<u8>>,
-    early_replies: Vec<Vec<u8>>,
+    held_replies: Vec<RedisValue>,
+    early_replies: Vec<RedisValue>,
 }
 
 impl Redis {
@@ -53,11 +55,9 @@ impl Redis {
         (self.entries.iter()).map(|(key, (value, _))| (key.as_slice(), value.as_slice()))
     }
 
-    pub(super) fn apply_all_but_last(&mut self, now: Millis, mut commands: &[u8]) {
-        while let (key, command) = read_command(&mut commands)
-            && !commands.is_empty()
-        {
-            let reply = encode(&command, self.execute(now, key, &command));
+    pub(super) fn apply_all_but_last(&mut self, now: Millis, commands: &[RedisCommand]) {
+        for command in &commands[..commands.len() - 1] {
+            let reply = self.reply_to(now, command);
             self.held_replies.push(reply);
         }
     }
@@ -67,29 +67,30 @@ impl Redis {
         self.early_replies = std::mem::take(&mut self.held_replies);
     }
 
-    pub(super) fn call(&mut self, now: Millis, mut commands: &[u8]) -> Option<Reply> {
-        if matches!(self.health, Health::RefusingOver(limit) if commands.len() > limit) {
-            return Some(Reply::Broken);
+    pub(super) fn call(&mut self, now: Millis, commands: &[RedisCommand]) -> Option<StoreReply> {
+        let size: usize = commands.iter().map(RedisCommand::size).sum();
+        if matches!(self.health, Health::RefusingOver(limit) if size > limit) {
+            return Some(StoreReply::reset_or_timeout());
         }
-        let mut replies = Vec::new();
-        let mut early = std::mem::take(&mut self.early_replies).into_iter();
-        while !commands.is_empty() {
-            let (key, command) = read_command(&mut commands);
+        let mut replies = std::mem::take(&mut self.early_replies);
+        for command in &commands[replies.len()..] {
             replies.push(match self.health {
-                _ if let Some(reply) = early.next() => reply,
-                Health::Down => b"-MISCONF cannot write to disk\r\n".into(),
-                _ => encode(&command, self.execute(now, key, &command)),
+                Health::Down => RedisValue::Error("MISCONF cannot write to disk".into()),
+                _ => self.reply_to(now, command),
             });
         }
         self.calls.push(replies.len());
         if self.health == Health::StallingAfterOneCall {
             self.health = Health::Stalled;
         }
-        (self.health != Health::LosingReplies).then_some(Reply::Answered(Response {
-            status: 200,
-            body: replies.concat().into(),
-            ..Response::default()
-        }))
+        (self.health != Health::LosingReplies).then(|| StoreReply::answered(replies))
+    }
+
+    fn reply_to(&mut self, now: Millis, command: &RedisCommand) -> RedisValue {
+        let RedisCommand::Record(key, command, _) = command else {
+            panic!("a lone server with no replicas got {command:?}");
+        };
+        redis_reply(command, self.execute(now, key, command))
     }
 
     fn execute(&mut self, now: Millis, key: &[u8], command: &Command) -> Answer {
@@ -106,48 +107,4 @@ impl Redis {
             }
         }
     }
-}
-
-fn read_command<'a>(input: &mut &'a [u8]) -> (&'a [u8], Command) {
-    let number = |digits: &[u8]| -> u64 { str::from_utf8(digits).unwrap().parse().unwrap() };
-    let line_end = input.iter().position(|byte| *byte == b'\n').unwrap();
-    let count = number(input.split_off(..=line_end).unwrap()[1..].trim_ascii());
-    let argument = |_| match read_reply(input) {
-        Ok(resp::Reply::Bulk(argument)) => argument,
-        other => panic!("not an argument: {other:?}"),
-    };
-    let arguments: Vec<_> = (0..count).map(argument).collect();
-    let write = |value: &[u8], expiry| Write {
-        value: Arc::new(value.into()),
-        expires_in: number(expiry),
-    };
-    match arguments[..] {
-        [b"SET", key, value, b"NX", b"GET", b"PX", expiry] => {
-            (key, Command::Create(write(value, expiry)))
-        }
-        [b"EVALSHA", _, b"1", key] => (key, Command::Read),
-        [b"EVALSHA", _, b"1", key, value, expiry] => {
-            (key, Command::Swap(write(value, expiry), None))
-        }
-        [b"EVALSHA", _, b"1", key, value, expiry, stamp, most] => {
-            let prior = Prior::new(stamp, number(most));
-            (key, Command::Swap(write(value, expiry), Some(prior)))
-        }
-        _ => panic!("an unknown command: {arguments:?}"),
-    }
-}
-
-fn encode(command: &Command, answer: Answer) -> Vec<u8> {
-    let text = match answer {
-        Answer::Written if matches!(command, Command::Create(_)) => return b"$-1\r\n".into(),
-        Answer::Written => b"W".into(),
-        Answer::Absent => b"A".into(),
-        Answer::Refused => b"R".into(),
-        Answer::Found { value, expires_in } => match expires_in {
-            Some(left) => [format!("F{left} ").into(), value].concat(),
-            None => value,
-        },
-        Answer::Full => unreachable!("only the memory store is ever full"),
-    };
-    [format!("${}\r\n", text.len()).as_bytes(), &text, b"\r\n"].concat()
 }

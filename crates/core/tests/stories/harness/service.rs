@@ -7,6 +7,7 @@ use idempotency_core::model::{
 };
 use idempotency_core::{CallTicket, Chunk, Flow};
 
+use super::host::Incoming;
 use super::{Client, Request, World};
 
 /// Envoy's callout client adds this to every reply that came from the far end.
@@ -115,7 +116,9 @@ impl World {
             (PROXY_ATTEMPTS_HEADER, "1"),
         ];
         let reply = Reply::Answered(response(503, &marks, Vec::new()));
-        self.proxies[client.proxy].inbox.push_back((ticket, reply));
+        self.proxies[client.proxy]
+            .inbox
+            .push_back(Incoming::Callout(ticket, reply));
         self.settle();
     }
 
@@ -123,7 +126,9 @@ impl World {
         let WayBack::Callout(ticket) = self.run(client).way_back else {
             panic!("the request is not detached");
         };
-        self.proxies[client.proxy].inbox.push_back((ticket, reply));
+        self.proxies[client.proxy]
+            .inbox
+            .push_back(Incoming::Callout(ticket, reply));
         self.settle();
     }
 
@@ -166,7 +171,7 @@ impl World {
     pub fn lookup_answers(&mut self, outcome: &str, body: &str) {
         let (proxy, ticket, _) = self.lookups.remove(0);
         let answer = response(201, &[FROM_FAR_END, (OUTCOME_HEADER, outcome)], body.into());
-        (self.proxies[proxy].inbox).push_back((ticket, Reply::Answered(answer)));
+        (self.proxies[proxy].inbox).push_back(Incoming::Callout(ticket, Reply::Answered(answer)));
         self.settle();
     }
 
