@@ -69,7 +69,7 @@ impl World {
         }
         for ticket in answered {
             let calls = &mut self.proxies[worker].open_calls;
-            let place = calls.iter().position(|it| it.id.ticket == ticket);
+            let place = calls.iter().position(|call| call.id.ticket == ticket);
             let id = calls.remove(place.expect("a call has two results")).id;
             self.call_log(id).answered_at = Some(self.now);
             trace!(
@@ -82,7 +82,11 @@ impl World {
     fn open_call(&mut self, worker: usize, operation: Operation) {
         let (stamp, ticket) = (stamp_of(&operation.command), operation.ticket);
         let owner = stamp.and_then(|stamp| self.token_owners.get(&stamp.token.0).copied());
-        let request = ticket.stream.map(|it| it as usize).or(owner).unwrap();
+        let request = ticket
+            .stream
+            .map(|stream| stream as usize)
+            .or(owner)
+            .unwrap();
         if let Some(stamp) = stamp {
             self.token_owners.entry(stamp.token.0).or_insert(request);
         }
@@ -146,7 +150,9 @@ impl World {
         };
         let stamp = Stamp::of(value).unwrap();
         let owner = self.token_owners.get(&stamp.token.0);
-        let owner = owner.map_or("the operator".into(), |it| format!("request {it}"));
+        let owner = owner.map_or("the operator".into(), |request| {
+            format!("request {request}")
+        });
         let left = expires_in.map_or(String::new(), |left| format!(", {left} ms left"));
         format!("found {:?} by {owner}{left}", stamp.state)
     }

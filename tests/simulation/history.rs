@@ -26,6 +26,8 @@ pub struct History {
     pub ended_at: Millis,
     /// The latest expiry in the store at the end.
     pub last_expiry: Millis,
+    /// How many the workers have counted.
+    pub illegal_transitions: usize,
 }
 
 /// One key from one caller, with one record.
@@ -297,21 +299,23 @@ impl History {
 
     pub fn interventions_on(&self, operation: usize) -> impl Iterator<Item = &Intervention> {
         let all = self.interventions.iter();
-        all.filter(move |it| it.operation == operation)
+        all.filter(move |request| request.operation == operation)
     }
 
     /// Whether the service had said this of a request's run by then.
     pub fn service_said(&self, request: usize, completed: bool, by: Millis) -> bool {
         let mut lookups = self.lookups.iter();
-        lookups.any(|it| it.source == Some(request) && it.completed == completed && it.at <= by)
+        lookups.any(|lookup| {
+            lookup.source == Some(request) && lookup.completed == completed && lookup.at <= by
+        })
     }
 
     /// The place in `writes` of the claim that a request was sent on.
     pub fn claim_of(&self, request: usize) -> Option<usize> {
         let before_sending = &self.writes[..self.requests[request].sent.first()?.after_writes];
-        before_sending
-            .iter()
-            .rposition(|it| it.request == request && it.takes_key && it.state == State::Running)
+        before_sending.iter().rposition(|write| {
+            write.request == request && write.takes_key && write.state == State::Running
+        })
     }
 
     /// From when a detached request had had no news within its timeout, if that happened.
@@ -324,7 +328,7 @@ impl History {
     /// Whether it got a 5xx to be stored, which its proxy could not tell from one of Envoy's own.
     pub fn got_doubtful_5xx(&self, request: &RequestLog) -> bool {
         let response = request.upstream_response.as_ref();
-        response.is_some_and(|it| it.status >= 500) && self.was_unverified(request)
+        response.is_some_and(|response| response.status >= 500) && self.was_unverified(request)
     }
 
     /// Whether its proxy could not learn that the answer it got was to be believed.

@@ -88,7 +88,7 @@ impl World {
             worker,
             serial,
             commands: commands
-                .map(|it| (self.call_behind(worker, &it), it))
+                .map(|sent| (self.call_behind(worker, &sent), sent))
                 .collect(),
             fault: self.draw_store_fault(),
             sick_shard: None,
@@ -106,7 +106,11 @@ impl World {
                 self.confine_to_one_shard(&mut packet, fault);
             }
         }
-        if packet.commands.iter().any(|it| self.is_too_large(&it.1)) {
+        if packet
+            .commands
+            .iter()
+            .any(|(_, sent)| self.is_too_large(sent))
+        {
             self.coverage.reach("store", "write too large");
             self.mark_faulted(&packet);
             packet.fault = Some(LostCall);
@@ -161,7 +165,7 @@ impl World {
 
     /// Redis closes the connection on such a write, which fails its whole call.
     fn is_too_large(&mut self, sent: &SentCommand) -> bool {
-        let size = sent.command.write().map_or(0, |it| it.value.len());
+        let size = sent.command.write().map_or(0, |write| write.value.len());
         self.scenario.store_limits_size && size > STORE_SIZE_LIMIT
     }
 
@@ -254,10 +258,10 @@ impl World {
 
     fn execute(&mut self, packet: &Packet, id: CallId, sent: &SentCommand) -> Answer {
         let (record, command) = (&sent.record, &sent.command);
-        let held = (self.store.get(self.now, record)).and_then(|it| Stamp::of(it.0));
+        let held = (self.store.get(self.now, record)).and_then(|(value, _)| Stamp::of(value));
         let vanishes_at = self.store.entries.get(record).map(|entry| entry.1);
         let stamp = stamp_of(command);
-        let is_leased = held.is_some_and(|it| it.state == State::Running)
+        let is_leased = held.is_some_and(|held| held.state == State::Running)
             && vanishes_at.is_some_and(|at| at > self.now + self.history.scenario.longest_ttl());
 
         // The memory store refuses only what would grow it: a new claim, or a response.

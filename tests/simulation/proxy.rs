@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use idempotency_core::model::{Millis, Reply, TICK};
 use idempotency_core::store::redis::StoreReply;
-use idempotency_core::{CallTicket, Command, Purpose, Report, Setup, Worker};
+use idempotency_core::{CallTicket, Command, Counter, Purpose, Report, Setup, Worker};
 
 use crate::calls::OpenCall;
 use crate::dialect::EPOCH;
@@ -116,7 +116,9 @@ impl World {
         let log = &mut self.history.workers[worker];
         log.most_bytes_held = log.most_bytes_held.max(filter.load().bytes_held);
         let reports: Vec<_> = std::iter::from_fn(|| filter.next_report()).collect();
-        reports.into_iter().for_each(|it| self.take_report(it));
+        reports
+            .into_iter()
+            .for_each(|report| self.take_report(report));
         self.read_spy(worker);
         result
     }
@@ -235,6 +237,8 @@ impl World {
                     "counter"
                 };
                 self.coverage.reach(group, counter.name());
+                self.history.illegal_transitions +=
+                    usize::from(counter == Counter::IllegalTransition);
             }
             Report::Warning(line) => trace!(self, "log: {line}"),
             Report::StoreLatency(_) | Report::MemoryStoreUsedPercent(_) => {}

@@ -103,7 +103,7 @@ impl World {
         // Of any other run it says not-run, and can fence nothing.
         let source = source.filter(|_| log.is_some_and(|log| self.history.service_knows(log)));
         let log = source.and(log);
-        let committed = log.filter(|it| it.commits_at.is_some_and(|at| at <= self.now));
+        let committed = log.filter(|log| log.commits_at.is_some_and(|at| at <= self.now));
         let (mut response, outcome) = match committed {
             Some(log) => (log.committed_response(), "completed"),
             None => (Response::not_found(), "not-run"),

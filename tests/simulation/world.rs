@@ -94,6 +94,7 @@ impl World {
                 quiet_at: None,
                 ended_at: 0,
                 last_expiry: 0,
+                illegal_transitions: 0,
             },
             proxies: Vec::new(),
             serving: Vec::new(),
@@ -159,7 +160,9 @@ impl World {
                 Some(worker) if worker.thaws_at > at => self.after(worker.thaws_at - at, step),
                 _ => {
                     self.take(step);
-                    worker.into_iter().for_each(|it| self.after_callback(it));
+                    worker
+                        .into_iter()
+                        .for_each(|worker| self.after_callback(worker));
                 }
             }
         }

@@ -18,7 +18,7 @@ struct Run {
 pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
     let operations = history.operations.iter().enumerate();
     let mut runs_of = vec![Vec::new(); history.operations.len()];
-    for (operation, _) in operations.filter(|it| !it.1.observed) {
+    for (operation, _) in operations.filter(|(_, operation)| !operation.observed) {
         leases_hold(history, operation)?;
         let mut runs = Vec::new();
         for (request, log) in history.requests_for(operation) {
@@ -74,7 +74,7 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
 
 /// A service that fences would hide a stolen lease, so that is an error by itself.
 fn leases_hold(history: &History, operation: usize) -> Result<(), String> {
-    let is_ours = |it: &&AppliedWrite| history.requests[it.request].operation == operation;
+    let is_ours = |write: &&AppliedWrite| history.requests[write.request].operation == operation;
     let writes = history.writes.iter().filter(is_ours);
     let theft = (writes.clone().zip(writes.skip(1)))
         .find(|(held, new)| new.met_live_lease && new.request != held.request);
@@ -142,7 +142,10 @@ fn exception(history: &History, first: Run, second: Run) -> Result<&'static str,
         true => (later.sent[0].at, later.sent[0].after_writes),
         false => (history.writes[second.claim].at, second.claim),
     };
-    let news = earlier.news.filter(|(at, _)| *at <= now).map(|it| it.1);
+    let news = earlier
+        .news
+        .filter(|(at, _)| *at <= now)
+        .map(|(_, news)| news);
 
     if news.is_some_and(News::frees_key) {
         return Ok("status not stored");
@@ -169,8 +172,8 @@ fn exception(history: &History, first: Run, second: Run) -> Result<&'static str,
     // The last write by the first request before anyone else took the key.
     let writes = history.writes[first.claim..until].iter();
     let mut own = writes
-        .filter(|it| history.requests[it.request].operation == earlier.operation)
-        .take_while(|it| it.request == first.request);
+        .filter(|write| history.requests[write.request].operation == earlier.operation)
+        .take_while(|write| write.request == first.request);
     let last = own.clone().last().unwrap();
     // A lease lapses only if something kept its owner from renewing it.
     let lapsed_at = (last.state == State::Running).then_some(last.at + settings.lease);
@@ -178,8 +181,8 @@ fn exception(history: &History, first: Run, second: Run) -> Result<&'static str,
         *at <= now && (history.was_disturbed(earlier, *at) || history.was_unverified(earlier))
     });
     // Its ttl counts from the first of its results to land, though a retry may write it again.
-    let result = own.find(|it| !matches!(it.state, State::Running | State::Released));
-    let ended_at = result.map(|it| it.at);
+    let result = own.find(|write| !matches!(write.state, State::Running | State::Released));
+    let ended_at = result.map(|write| write.at);
     let has_aged = |span: Millis| ended_at.or(lapsed_at).is_some_and(|at| now >= at + span);
     if has_aged(scenario.ttl) && !scenario.first_sent {
         return Ok("ttl passed");
@@ -193,14 +196,14 @@ fn exception(history: &History, first: Run, second: Run) -> Result<&'static str,
         || (news.is_some() && history.got_doubtful_5xx(earlier))
         || history.overdue_at(earlier).is_some_and(|at| at <= now);
     // A rerun that is released puts the record back, for a time measured by its own skewed clock.
-    let was_put_back = history.writes[first.claim..until].iter().any(|it| {
-        let log = &history.requests[it.request];
-        it.request != first.request
+    let was_put_back = history.writes[first.claim..until].iter().any(|write| {
+        let log = &history.requests[write.request];
+        write.request != first.request
             && log.operation == earlier.operation
-            && it.state != State::Running
+            && write.state != State::Running
     });
     let was_written_anew = (history.writes[first.claim + 1..until].iter())
-        .any(|it| it.request == first.request && it.takes_key);
+        .any(|write| write.request == first.request && write.takes_key);
     let may_have_expired =
         was_written_anew || (was_put_back && has_aged(scenario.ttl * 9 / 10 - 1));
 

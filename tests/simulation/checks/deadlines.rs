@@ -109,7 +109,7 @@ fn check_request(history: &History, request: &RequestLog) -> Result<(), String> 
         timeline.due += worker.true_span(RESEND_PAUSE);
     }
     let mut checks = worker.origin_checks.iter();
-    if checks.any(|it| it.0 <= closed_at) {
+    if checks.any(|check| check.0 <= closed_at) {
         timeline.due += worker.patience(sent_at, closed_at) + SLACK;
     }
     // A second write follows if the store had no room for the first.

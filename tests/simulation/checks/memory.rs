@@ -24,7 +24,11 @@ pub fn check(history: &History, _: &mut Coverage) -> Result<(), String> {
             return Err(format!("proxy {worker} still holds {left:?}"));
         }
     }
-    let longest_lease = history.workers.iter().map(|it| it.settings.lease).max();
+    let longest_lease = history
+        .workers
+        .iter()
+        .map(|worker| worker.settings.lease)
+        .max();
     // A redirect must outlast the record that is found through it.
     let ttls = history.scenario.longest_ttl() * (1 + u64::from(history.scenario.redirects));
     let most = history.ended_at + longest_lease.unwrap_or_default() + ttls;

@@ -1,4 +1,4 @@
-//! Eight checkers, each a separate reading of `docs/guarantees.md`.
+//! The checkers. All but `transitions` are separate readings of `docs/guarantees.md`.
 
 mod at_most_once;
 mod credentials;
@@ -8,6 +8,7 @@ mod replays;
 mod reusable;
 mod settled;
 mod stranded;
+mod transitions;
 
 use std::sync::LazyLock;
 
@@ -16,7 +17,7 @@ use crate::history::History;
 
 type Check = fn(&History, &mut Coverage) -> Result<(), String>;
 
-const CHECKS: [(&str, Check); 8] = [
+const CHECKS: [(&str, Check); 9] = [
     ("at-most-once", at_most_once::check),
     ("replays", replays::check),
     ("credentials", credentials::check),
@@ -25,6 +26,7 @@ const CHECKS: [(&str, Check); 8] = [
     ("stranded", stranded::check),
     ("settled", settled::check),
     ("memory", memory::check),
+    ("transitions", transitions::check),
 ];
 
 /// Each planted bug must be caught by the checker that it is meant for.

@@ -53,11 +53,11 @@ fn check_replay(
     if !retry.sent.is_empty() {
         return Err("was sent upstream, and then got a replay".into());
     }
-    let Some(source) = replay.headers.number("x-run").map(|it| it as usize) else {
+    let Some(source) = replay.headers.number("x-run").map(|run| run as usize) else {
         coverage.reach("replay", "of a resolution");
         let mut interventions = history.interventions_on(retry.operation);
         return interventions
-            .any(|it| matches!(&it.kind, Meddling::Resolved(given) if as_replay(given) == *replay))
+            .any(|action| matches!(&action.kind, Meddling::Resolved(given) if as_replay(given) == *replay))
             .then_some(())
             .ok_or("got a replay that no run or operator gave".into());
     };
@@ -96,12 +96,12 @@ fn check_replay(
     let mut writes = history
         .writes
         .iter()
-        .filter(|it| history.requests[it.request].operation == retry.operation);
+        .filter(|write| history.requests[write.request].operation == retry.operation);
     let mut previous = None;
-    let stored = writes.find(|it| {
-        let is_it = it.request == source && it.state == State::Completed;
-        previous = if is_it { previous } else { Some(**it) };
-        is_it
+    let stored = writes.find(|write| {
+        let is_source = write.request == source && write.state == State::Completed;
+        previous = if is_source { previous } else { Some(**write) };
+        is_source
     });
     let stored = stored
         .ok_or_else(|| format!("got the response of request {source}, which was never stored"))?;
@@ -113,7 +113,7 @@ fn check_replay(
         };
         let meddled = history
             .interventions_on(retry.operation)
-            .any(|it| (previous.at..=stored.at).contains(&it.at));
+            .any(|action| (previous.at..=stored.at).contains(&action.at));
         let is_fresh = matches!(previous.state, State::Running | State::Completed)
             && stored.at < previous.at + life;
         if previous.request != source && is_fresh && !meddled {
@@ -158,7 +158,8 @@ fn check_refusal(history: &History, retry: &RequestLog, code: &str) -> Result<()
         }
         "caller-mismatch"
             if !has_rival
-                && others.all(|it| (it.1.payload ^ retry.payload) & OTHER_CREDENTIALS == 0) =>
+                && others
+                    .all(|(_, other)| (other.payload ^ retry.payload) & OTHER_CREDENTIALS == 0) =>
         {
             Err("was told caller-mismatch, but the key had only one caller".into())
         }
@@ -228,5 +229,5 @@ fn is_owed_replay(history: &History, retry: &RequestLog, first: &RequestLog) -> 
         && !history.store_failed(retry, now)
         && history.workers[retry.worker].time_frozen(retry.arrived_at, now) == 0
         && (history.interventions_on(retry.operation))
-            .all(|it| it.at < first.arrived_at || it.at > now)
+            .all(|action| action.at < first.arrived_at || action.at > now)
 }

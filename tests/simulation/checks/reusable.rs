@@ -16,7 +16,7 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
         .requests
         .iter()
         .enumerate()
-        .filter(|it| it.1.is_probe);
+        .filter(|(_, log)| log.is_probe);
     for (request, probe) in probes {
         let operation = probe.operation;
         let follows = history.operations[operation].hop == Hop::Second;
@@ -39,7 +39,8 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
             continue;
         }
         // It shared a callout with a write that was too large for the store.
-        if probe.calls.iter().any(|it| it.faulted) && probe.outcome == Some("store-unavailable") {
+        if probe.calls.iter().any(|call| call.faulted) && probe.outcome == Some("store-unavailable")
+        {
             continue;
         }
         let exception = writes.find_map(|write| exception(history, write));
@@ -119,7 +120,7 @@ fn exception(history: &History, claim: &AppliedWrite) -> Option<&'static str> {
     let last = history
         .writes
         .iter()
-        .rfind(|it| it.request == claim.request)?;
+        .rfind(|write| write.request == claim.request)?;
     if claim.state != State::Running || last.state != State::Running {
         return None;
     }
@@ -133,8 +134,8 @@ fn exception(history: &History, claim: &AppliedWrite) -> Option<&'static str> {
         let mut later = history
             .writes
             .iter()
-            .filter(|it| it.at >= last.at + worker.settings.lease);
-        later.any(|it| it.request == other && it.state == State::Unknown)
+            .filter(|write| write.at >= last.at + worker.settings.lease);
+        later.any(|write| write.request == other && write.state == State::Unknown)
     });
     if history.scenario.rerun_unknown && request.payload != 0 && was_rerun {
         return Some("a rerun took over before the release arrived");
@@ -144,14 +145,14 @@ fn exception(history: &History, claim: &AppliedWrite) -> Option<&'static str> {
     let earlier = history
         .writes
         .iter()
-        .take_while(|it| !std::ptr::eq(*it, claim));
+        .take_while(|write| !std::ptr::eq(*write, claim));
     let previous = earlier
-        .filter(|it| history.requests[it.request].operation == operation)
+        .filter(|write| history.requests[write.request].operation == operation)
         .last()?;
     let marker_is_due = previous.state == State::Released
         && claim.at < previous.at + history.scenario.ttl.min(MARKER_LIFE)
         && history
             .interventions_on(operation)
-            .all(|it| it.at < previous.at);
+            .all(|action| action.at < previous.at);
     (claim.outlived_record && !marker_is_due).then_some("a late claim outlived its marker")
 }

@@ -22,7 +22,7 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
         }
     }
     let probes = history.requests.iter().enumerate();
-    for (request, probe) in probes.filter(|it| it.1.is_probe) {
+    for (request, probe) in probes.filter(|(_, log)| log.is_probe) {
         let mut earlier = history.requests_for(probe.operation);
         let knows_all = earlier.all(|(_, log)| history.service_knows(log));
         if history.scenario.service != Service::Fences || !knows_all {
@@ -31,7 +31,7 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
         if probe.answer.as_ref().and_then(problem_code) == Some("outcome-unknown") {
             return Err(format!("the key of request {request} is still unknown"));
         }
-        if probe.calls.iter().any(|it| it.kind == CallKind::Lookup) {
+        if probe.calls.iter().any(|call| call.kind == CallKind::Lookup) {
             coverage.reach("probe", "settles an unknown outcome");
         }
     }

@@ -35,8 +35,9 @@ fn simulate(seed: u64, confirmed: bool) -> (Option<String>, usize) {
 
     let broken = probes.iter().find_map(|&(key, status)| {
         let runs = &site.runs[key];
-        let is_repeated =
-            |(index, run): (usize, &(String, u16))| runs[..index].iter().any(|it| it.0 == run.0);
+        let is_repeated = |(index, run): (usize, &(String, u16))| {
+            runs[..index].iter().any(|earlier| earlier.0 == run.0)
+        };
         let is_unknown = !site.reruns && runs.iter().any(|run| run.1 == 504);
         if runs.iter().enumerate().any(is_repeated) || site.ran_with[key].len() > 1 {
             Some(format!("key {key} ran twice: {runs:?}"))
@@ -69,7 +70,7 @@ fn without_replicas_the_same_elections_run_keys_twice() {
     let runs_twice = |seed: &u64| {
         simulate(*seed, false)
             .0
-            .is_some_and(|it| it.contains("ran twice"))
+            .is_some_and(|fault| fault.contains("ran twice"))
     };
     assert!((0..50).filter(runs_twice).count() > 10);
 }
@@ -80,8 +81,8 @@ fn the_promise_holds_through_many_elections() {
     let number = |name| {
         std::env::var(name)
             .ok()
-            .filter(|it| !it.is_empty())
-            .map(|it| it.parse::<u64>().unwrap())
+            .filter(|text| !text.is_empty())
+            .map(|text| text.parse::<u64>().unwrap())
     };
     let seeds = match number("SEED") {
         Some(seed) => seed..seed + 1,

@@ -71,7 +71,8 @@ impl Servers {
             cut_off,
             ..
         } = self.all[replica];
-        let is_serving = |it: &usize| !self.all[*it].down && self.all[*it].follows.is_none();
+        let is_serving =
+            |primary: &usize| !self.all[*primary].down && self.all[*primary].follows.is_none();
         if let Some(primary) = follows.filter(is_serving).filter(|_| !down && !cut_off) {
             if self.all[replica].data.writes != self.all[primary].data.writes {
                 self.all[replica].data = self.all[primary].data.clone();
@@ -81,10 +82,12 @@ impl Servers {
     }
 
     pub fn confirmations(&self, primary: usize, wait: Wait) -> usize {
-        let is_connected = |it: &&Server| it.follows == Some(primary) && it.has_synced && !it.down;
-        let holds = |it: &&Server| {
+        let is_connected = |replica: &&Server| {
+            replica.follows == Some(primary) && replica.has_synced && !replica.down
+        };
+        let holds = |replica: &&Server| {
             wait.write
-                .is_none_or(|write| it.data.writes.contains(&write))
+                .is_none_or(|write| replica.data.writes.contains(&write))
         };
         self.all.iter().filter(is_connected).filter(holds).count()
     }

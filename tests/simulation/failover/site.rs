@@ -127,7 +127,11 @@ impl Site {
     pub fn run_until(&mut self, end: Millis) {
         while self.now < end {
             let tick = self.now + TICK;
-            while let Some(next) = self.agenda.first_entry().filter(|it| it.key().0 <= tick) {
+            while let Some(next) = self
+                .agenda
+                .first_entry()
+                .filter(|entry| entry.key().0 <= tick)
+            {
                 self.now = next.key().0;
                 next.remove()(self);
                 self.pump();
@@ -160,7 +164,8 @@ impl Site {
 
     fn elect(&mut self, shard: usize) {
         let (old, all) = (self.primaries[shard], &mut self.servers.all);
-        let is_eligible = |it: &usize| all[*it].follows == Some(old) && all[*it].has_synced;
+        let is_eligible =
+            |server: &usize| all[*server].follows == Some(old) && all[*server].has_synced;
         let eligible: Vec<_> = (0..all.len()).filter(is_eligible).collect();
         let Some(new) = self.rng.choice(eligible) else {
             return;
@@ -219,8 +224,8 @@ impl Site {
                         let attempt = edits
                             .add
                             .into_iter()
-                            .find(|it| it.0 == "idempotency-attempt");
-                        self.serve(stream, attempt.map_or("1".into(), |it| it.1));
+                            .find(|(name, _)| *name == "idempotency-attempt");
+                        self.serve(stream, attempt.map_or("1".into(), |(_, value)| value));
                     }
                     Command::Reply(stream, response)
                     | Command::LocalReply(stream, response)
@@ -305,7 +310,7 @@ impl Site {
             };
             let last = (0..usize::from(!is_lost) + usize::from(is_doubled))
                 .map(|_| run())
-                .fold(None, |_, it| Some(it));
+                .fold(None, |_, result| Some(result));
             if let Some((replies, wait)) = last.filter(|_| !is_unanswered) {
                 site.finish(at, replies, wait, answer);
             }

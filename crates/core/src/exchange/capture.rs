@@ -1,8 +1,10 @@
-//! Bodies as they arrive.
+//! Bodies as they arrive, within their size limit and the memory budget. [`Buffer`] gathers one, and
+//! [`Capture`] copies an inline response as it streams to the client.
 
 use std::sync::Arc;
 
 use super::ending::{Ending, state_after};
+use super::interface::StreamEvent;
 use super::step::{Client, Step};
 use crate::model::grpc::{self, Messages};
 use crate::model::other_envoy::{self, LONGEST_REPLY};
@@ -19,7 +21,7 @@ pub enum Overflow {
 pub struct Buffer {
     pub bytes: Vec<u8>,
     limit: usize,
-    /// No room is reserved beyond this, which is the declared length when there is one.
+    /// No capacity is reserved beyond this, which is the declared length when there is one.
     expected: usize,
 }
 
@@ -33,19 +35,19 @@ impl Buffer {
         }
     }
 
-    /// What it must be allowed to hold to take a chunk. Zero if the chunk would pass the limit.
-    pub fn room_needed(&self, chunk: &[u8]) -> usize {
+    /// Its size with the chunk added. Zero if that would pass the limit, since it then takes nothing.
+    pub fn size_with(&self, chunk: &[u8]) -> usize {
         let needed = self.bytes.len().saturating_add(chunk.len());
         if needed > self.limit { 0 } else { needed }
     }
 
-    pub fn append(&mut self, mut chunk: Vec<u8>, room: usize) -> Result<(), Overflow> {
+    pub fn append(&mut self, mut chunk: Vec<u8>, allowance: usize) -> Result<(), Overflow> {
         let (length, capacity) = (self.bytes.len(), self.bytes.capacity());
         let needed = length.saturating_add(chunk.len());
         if needed > self.limit {
             return Err(Overflow::Limit);
         }
-        if needed > capacity.max(room) {
+        if needed > capacity.max(allowance) {
             return Err(Overflow::Budget);
         }
         if capacity == 0 {
@@ -54,7 +56,7 @@ impl Buffer {
             return Ok(());
         }
         if needed > capacity {
-            let doubled = (capacity * 2).min(self.expected).min(room);
+            let doubled = (capacity * 2).min(self.expected).min(allowance);
             self.bytes.reserve_exact(doubled.max(needed) - length);
         }
         self.bytes.extend_from_slice(&chunk);
@@ -67,165 +69,59 @@ impl Buffer {
 pub enum Capture {
     #[default]
     NotStarted,
-    Streaming {
-        head: Response,
-        responder: Responder,
-        body: Body,
-        /// Only for a gRPC call: what its status says, which is unknown until there is one.
-        call: Option<Outcome>,
-        /// A 503 that may be another Envoy's, until it proves too long for that.
-        suspect: Option<Box<Response>>,
-    },
+    Streaming(Streaming),
     Ended(Ending),
     Taken,
 }
 
-pub enum Body {
+pub struct Streaming {
+    /// Only a summary, once the body is dropped.
+    head: Response,
+    responder: Responder,
+    body: BodyCopy,
+    /// Only for a gRPC call: what its status says, which is unknown until there is one.
+    grpc_outcome: Option<Outcome>,
+    /// A copy of a 503, which another Envoy may have made. Dropped once it is too long for that.
+    short_503: Option<Box<Response>>,
+}
+
+enum BodyCopy {
     Copying(Buffer),
-    /// An observed body is only measured: it would never be replayed.
-    Measuring {
-        room: usize,
-    },
+    /// An observed body would never be replayed, so only the bytes left of its limit are counted.
+    Measuring(usize),
     Dropped,
 }
 
 impl Capture {
-    pub fn start(&mut self, step: &Step, mut head: Response, responder: Responder) {
-        if !matches!(self, Self::NotStarted) {
-            return;
-        }
-        let limit = step.policy().max_response_size;
-        let call = (step.party.is_call())
-            .then(|| grpc::outcome(&head.headers).unwrap_or(Outcome::Unknown));
-        let is_kept = call.is_some()
-            || state_after(step.policy(), responder, Some(&head)) == State::Completed;
-        let suspect = (responder == Responder::Service && head.status == 503).then(|| {
-            let encodings = head.headers.all("content-encoding");
-            Box::new(Response {
-                headers: encodings.map(|name| ("content-encoding", name)).collect(),
-                ..head.summary()
-            })
-        });
-        let body = match step.client() {
-            Client::Watched if is_kept => Body::Measuring { room: limit },
-            _ if is_kept && head.size() <= step.room => {
-                Body::Copying(Buffer::new(limit, head.headers.number("content-length")))
+    /// Takes an event of the response, and ignores any other.
+    pub fn on_event(&mut self, step: &Step, event: StreamEvent) {
+        match (&mut *self, event) {
+            (Self::NotStarted, StreamEvent::ResponseHead(head, responder)) => {
+                *self = Self::Streaming(Streaming::new(step, head, responder))
             }
-            _ => Body::Dropped,
-        };
-        if !matches!(body, Body::Copying(_)) {
-            let is_challenge = head.is_payment_challenge();
-            head = head.summary();
-            // Its status alone would have it stored.
-            if is_challenge {
-                head.headers.push("payment-required", "");
+            (Self::Streaming(response), StreamEvent::ResponseBody(chunk)) => {
+                response.append(chunk, step.allowance)
             }
-        }
-        *self = Self::Streaming {
-            head,
-            responder,
-            body,
-            call,
-            suspect,
-        };
-    }
-
-    pub fn append(&mut self, chunk: Vec<u8>, room: usize) {
-        let Self::Streaming {
-            head,
-            body,
-            suspect,
-            ..
-        } = self
-        else {
-            return;
-        };
-        suspect.take_if(|reply| reply.body.len() + chunk.len() > LONGEST_REPLY);
-        if let Some(reply) = suspect {
-            Arc::make_mut(&mut reply.body).extend_from_slice(&chunk);
-        }
-        let fits = match body {
-            Body::Copying(buffer) => buffer
-                .append(chunk, room.saturating_sub(head.size()))
-                .is_ok(),
-            Body::Measuring { room } => {
-                (room.checked_sub(chunk.len()).map(|left| *room = left)).is_some()
+            (Self::Streaming(response), StreamEvent::ResponseTrailers(trailers, declared)) => {
+                response.add_trailers(trailers, declared, step.allowance)
             }
-            Body::Dropped => false,
-        };
-        if !fits {
-            (*head, *body) = (head.summary(), Body::Dropped);
-        }
-    }
-
-    /// Only a gRPC call's are replayed, so any other response is whole without them.
-    pub fn add_trailers(&mut self, trailers: Headers, declared: Option<Outcome>, room: usize) {
-        let fits = self.size() + trailers.size() <= room;
-        let Self::Streaming {
-            head,
-            responder,
-            body,
-            call,
-            ..
-        } = self
-        else {
-            return;
-        };
-        if let Some(said) = call {
-            *said = grpc::outcome(&trailers).unwrap_or(Outcome::Unknown);
-        }
-        *responder = match (*responder, declared) {
-            (Responder::Service, Some(outcome)) => Responder::Declared(outcome),
-            (Responder::Declared(one), Some(other)) if one != other => {
-                Responder::Declared(Outcome::Unknown)
-            }
-            (responder, _) => responder,
-        };
-        if let Body::Copying(_) = body {
-            if fits {
-                head.trailers = trailers;
-            }
-            if call.is_some() && !(fits && head.trailers_fit()) {
-                (*head, *body) = (head.summary(), Body::Dropped);
-            }
-        }
-    }
-
-    pub fn finish(&mut self) {
-        *self = match std::mem::take(self) {
-            Self::Streaming {
-                mut head,
-                responder,
-                body,
-                call,
-                suspect,
-            } => {
-                let responder = match (responder, call) {
-                    _ if suspect.is_some_and(|reply| other_envoy::may_have_sent(&reply)) => {
-                        Responder::ProxyMaybeSent
-                    }
-                    (Responder::Service, Some(outcome)) => Responder::Declared(outcome),
-                    _ => responder,
-                };
-                let whole = !matches!(body, Body::Dropped);
-                if let Body::Copying(buffer) = body {
-                    head.body = Arc::new(buffer.bytes);
+            (Self::Streaming(_), StreamEvent::ResponseEnd) => {
+                if let Self::Streaming(response) = std::mem::take(self) {
+                    *self = Self::Ended(response.finish());
                 }
-                Self::Ended(Ending::answered(responder, head, whole))
             }
-            other => other,
-        };
+            _ => {}
+        }
     }
 
     /// The stream closed. Half a response from the service proves nothing.
     pub fn cut_short(&mut self) {
         *self = Self::Ended(match self {
-            Self::Streaming {
-                responder: Responder::ProxyNothingSent,
-                ..
-            } => Ending::unsent(),
+            Self::Streaming(response) if response.responder == Responder::ProxyNothingSent => {
+                Ending::unsent()
+            }
+            Self::Streaming(_) => Ending::unanswered(Cause::Reset),
             Self::NotStarted => Ending::unanswered(Cause::HangUp),
-            Self::Streaming { .. } => Ending::unanswered(Cause::Reset),
             Self::Ended(_) | Self::Taken => return,
         });
     }
@@ -240,46 +136,143 @@ impl Capture {
         }
     }
 
-    /// How much of a gRPC response is being held.
+    /// How many messages of a gRPC response have come.
     pub fn messages(&self) -> Messages {
-        match self {
-            Self::Streaming {
-                head,
-                body: Body::Copying(buffer),
-                call: Some(_),
-                ..
-            } if head.headers.is_grpc() => Messages::of(&buffer.bytes),
+        match self.copy() {
+            Some((response, body))
+                if response.grpc_outcome.is_some() && response.head.headers.is_grpc() =>
+            {
+                Messages::of(&body.bytes)
+            }
             _ => Messages::None,
         }
     }
 
     pub fn wants_body(&self) -> bool {
-        matches!(
-            self,
-            Self::Streaming { body, suspect, .. } if suspect.is_some() || !matches!(body, Body::Dropped)
-        )
+        let Self::Streaming(response) = self else {
+            return false;
+        };
+        response.short_503.is_some() || !matches!(response.body, BodyCopy::Dropped)
     }
 
     pub fn size(&self) -> usize {
+        (self.copy()).map_or(0, |(response, body)| {
+            response.head.size() + body.bytes.capacity()
+        })
+    }
+
+    /// Its size with the chunk added.
+    pub fn size_with(&self, chunk: &[u8]) -> usize {
+        (self.copy()).map_or(0, |(response, body)| {
+            response.head.size() + body.size_with(chunk)
+        })
+    }
+
+    /// The response and its body so far, if that is being copied.
+    fn copy(&self) -> Option<(&Streaming, &Buffer)> {
         match self {
-            Self::Streaming {
-                head,
-                body: Body::Copying(buffer),
-                ..
-            } => head.size() + buffer.bytes.capacity(),
-            _ => 0,
+            Self::Streaming(response) if let BodyCopy::Copying(body) = &response.body => {
+                Some((response, body))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Streaming {
+    fn new(step: &Step, mut head: Response, responder: Responder) -> Self {
+        let limit = step.policy().max_response_size;
+        let grpc_outcome = (step.request.is_grpc_call())
+            .then(|| grpc::outcome(&head.headers).unwrap_or(Outcome::Unknown));
+        let is_kept = grpc_outcome.is_some()
+            || state_after(step.policy(), responder, Some(&head)) == State::Completed;
+        let short_503 = (responder == Responder::Service && head.status == 503).then(|| {
+            let encodings = head.headers.all("content-encoding");
+            Box::new(Response {
+                headers: encodings.map(|name| ("content-encoding", name)).collect(),
+                ..head.summary()
+            })
+        });
+        let body = match step.client() {
+            Client::Watched if is_kept => BodyCopy::Measuring(limit),
+            _ if is_kept && head.size() <= step.allowance => {
+                BodyCopy::Copying(Buffer::new(limit, head.headers.number("content-length")))
+            }
+            _ => BodyCopy::Dropped,
+        };
+        if !matches!(body, BodyCopy::Copying(_)) {
+            let is_challenge = head.is_payment_challenge();
+            head = head.summary();
+            // The summary has lost this header, and without it the challenge would be stored.
+            if is_challenge {
+                head.headers.push("payment-required", "");
+            }
+        }
+        Self {
+            head,
+            responder,
+            body,
+            grpc_outcome,
+            short_503,
         }
     }
 
-    /// What it must be allowed to hold to take a chunk.
-    pub fn room_needed(&self, chunk: &[u8]) -> usize {
-        match self {
-            Self::Streaming {
-                head,
-                body: Body::Copying(buffer),
-                ..
-            } => head.size() + buffer.room_needed(chunk),
-            _ => 0,
+    fn append(&mut self, chunk: Vec<u8>, allowance: usize) {
+        (self.short_503).take_if(|reply| reply.body.len() + chunk.len() > LONGEST_REPLY);
+        if let Some(reply) = &mut self.short_503 {
+            Arc::make_mut(&mut reply.body).extend_from_slice(&chunk);
         }
+        let allowance = allowance.saturating_sub(self.head.size());
+        match &mut self.body {
+            BodyCopy::Copying(buffer) => {
+                if buffer.append(chunk, allowance).is_err() {
+                    self.drop_body();
+                }
+            }
+            BodyCopy::Measuring(left) if chunk.len() <= *left => *left -= chunk.len(),
+            _ => self.drop_body(),
+        }
+    }
+
+    /// Only a gRPC call's trailers are replayed, so any other response is whole without them.
+    fn add_trailers(&mut self, trailers: Headers, declared: Option<Outcome>, allowance: usize) {
+        if let Some(outcome) = &mut self.grpc_outcome {
+            *outcome = grpc::outcome(&trailers).unwrap_or(Outcome::Unknown);
+        }
+        self.responder = match (self.responder, declared) {
+            (Responder::Service, Some(outcome)) => Responder::Declared(outcome),
+            (Responder::Declared(one), Some(other)) if one != other => {
+                Responder::Declared(Outcome::Unknown)
+            }
+            (responder, _) => responder,
+        };
+        if let BodyCopy::Copying(buffer) = &self.body {
+            let fits = self.head.size() + buffer.bytes.capacity() + trailers.size() <= allowance;
+            if fits {
+                self.head.trailers = trailers;
+            }
+            if self.grpc_outcome.is_some() && !(fits && self.head.trailers_fit()) {
+                self.drop_body();
+            }
+        }
+    }
+
+    fn drop_body(&mut self) {
+        (self.head, self.body) = (self.head.summary(), BodyCopy::Dropped);
+    }
+
+    fn finish(mut self) -> Ending {
+        let is_other_envoys =
+            (self.short_503).is_some_and(|reply| other_envoy::may_have_sent(&reply));
+        let responder = match (self.responder, self.grpc_outcome) {
+            _ if is_other_envoys => Responder::ProxyMaybeSent,
+            (Responder::Service, Some(outcome)) => Responder::Declared(outcome),
+            (responder, _) => responder,
+        };
+        let whole = !matches!(self.body, BodyCopy::Dropped);
+        if let BodyCopy::Copying(buffer) = self.body {
+            self.head.body = Arc::new(buffer.bytes);
+        }
+        Ending::answered(responder, self.head, whole)
     }
 }

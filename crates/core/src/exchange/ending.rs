@@ -1,4 +1,5 @@
-//! How a run ended, and what that earns its record.
+//! How a run ended, and which state its record gets for that. Only proof that the operation did not
+//! run frees its key.
 
 use crate::config::Policy;
 use crate::model::{
@@ -34,7 +35,7 @@ impl Ending {
         }
     }
 
-    /// It may have been sent.
+    /// The request may have been sent, and no whole response came.
     pub fn unanswered(cause: Cause) -> Self {
         Self {
             responder: Responder::ProxyMaybeSent,
@@ -77,7 +78,7 @@ impl Ending {
     }
 }
 
-/// The state that a response earns, size limits aside.
+/// The record's state after this response, size limits aside.
 pub fn state_after(policy: &Policy, responder: Responder, response: Option<&Response>) -> State {
     let status = response.map_or(0, |response| response.status);
     let by_status = match status {

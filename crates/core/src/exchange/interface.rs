@@ -1,4 +1,4 @@
-//! What passes between the core and its host.
+//! What passes between the core and its host: events come in, and commands and reports go out.
 
 use std::borrow::Cow;
 
@@ -26,12 +26,12 @@ pub enum Admission {
 
 /// What happens on a stream.
 #[derive(Debug)]
-pub enum Event {
+pub enum StreamEvent {
     RequestBody(Vec<u8>),
     RequestEnd,
     ResponseHead(Response, Responder),
     ResponseBody(Vec<u8>),
-    /// With the `Idempotency-Outcome` that a gRPC call's had.
+    /// With the `Idempotency-Outcome` that was taken out of them, for a gRPC call.
     ResponseTrailers(Headers, Option<Outcome>),
     /// Comes before the client has the response's last byte.
     ResponseEnd,
@@ -42,7 +42,7 @@ pub enum Event {
 /// Something that the host must do, in order.
 #[derive(Debug)]
 pub enum Command {
-    /// Make the call, and report its reply with this ticket, whatever becomes of any stream.
+    /// Make the HTTP callout, and report its reply with this ticket, whatever becomes of any stream.
     Call(CallTicket, Callout),
     /// Carry this to Redis, and report its reply with this serial number.
     CallStore(u64, StoreCall),
@@ -57,6 +57,20 @@ pub enum Command {
     Resume(StreamId, HeaderEdits),
     /// Let through what has been held of the response, and stop guarding the request.
     ResumeResponse(StreamId),
+}
+
+impl Command {
+    /// The stream that it acts on. `None` for a call, which does not depend on any.
+    pub(crate) fn stream(&self) -> Option<StreamId> {
+        match *self {
+            Self::Call(..) | Self::CallStore(..) => None,
+            Self::Reply(stream, _)
+            | Self::LocalReply(stream, _)
+            | Self::Abort(stream, _)
+            | Self::Resume(stream, _)
+            | Self::ResumeResponse(stream) => Some(stream),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -105,6 +119,7 @@ pub enum Report {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Tally {
     pub observed: bool,
+    /// Its place in the config's route names.
     pub route: Option<u8>,
 }
 
@@ -116,6 +131,7 @@ impl Tally {
         }
     }
 
+    /// The same set for all routes together.
     pub fn total(self) -> Self {
         Self {
             route: None,
@@ -124,53 +140,53 @@ impl Tally {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Counter {
-    Stored,
-    Replayed,
-    Released,
-    Waited,
-    Bypassed,
-    Anonymous,
-    CallerPartial,
-    BodyWithoutKey,
-    Unrouted,
-    FailedOpen,
-    LeaseLost,
-    MarkedUnknown,
-    MarkedNotKept,
-    LeaseLapsed,
-    LookupCompleted,
-    LookupNotRun,
-    LookupFailed,
-    Refused(Code),
+/// Declares [`Counter`] from one list, so that none can lack a name or be left out of the stats.
+macro_rules! counters {
+    ($($counter:ident = $name:literal,)*) => {
+        /// An event that is counted. Those that end a request also name its outcome in the access log.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Counter {
+            $($counter,)*
+            Refused(Code),
+        }
+
+        impl Counter {
+            pub fn all() -> impl Iterator<Item = Self> {
+                [$(Self::$counter),*].into_iter().chain(Code::ALL.map(Self::Refused))
+            }
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$counter => $name,)*
+                    Self::Refused(code) => code.name(),
+                }
+            }
+        }
+    };
+}
+
+counters! {
+    Stored = "stored",
+    Replayed = "replayed",
+    Released = "released",
+    Waited = "waited",
+    Bypassed = "bypassed",
+    Anonymous = "anonymous",
+    CallerPartial = "caller-partial",
+    BodyWithoutKey = "body-without-key",
+    Unrouted = "unrouted",
+    FailedOpen = "failed-open",
+    LeaseLost = "lease-lost",
+    MarkedUnknown = "marked-unknown",
+    MarkedNotKept = "marked-not-kept",
+    LeaseLapsed = "lease-lapsed",
+    LookupCompleted = "lookup-completed",
+    LookupNotRun = "lookup-not-run",
+    LookupFailed = "lookup-failed",
+    IllegalTransition = "illegal-transition",
 }
 
 impl Counter {
-    pub fn all() -> impl Iterator<Item = Self> {
-        use Counter::*;
-        let events = [
-            Stored,
-            Replayed,
-            Released,
-            Waited,
-            Bypassed,
-            Anonymous,
-            CallerPartial,
-            BodyWithoutKey,
-            Unrouted,
-            FailedOpen,
-            LeaseLost,
-            MarkedUnknown,
-            MarkedNotKept,
-            LeaseLapsed,
-            LookupCompleted,
-            LookupNotRun,
-            LookupFailed,
-        ];
-        events.into_iter().chain(Code::ALL.map(Refused))
-    }
-
     /// For the access log.
     pub fn as_outcome(self, observed: bool) -> Cow<'static, str> {
         match observed {
@@ -178,31 +194,9 @@ impl Counter {
             false => self.name().into(),
         }
     }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Stored => "stored",
-            Self::Replayed => "replayed",
-            Self::Released => "released",
-            Self::Waited => "waited",
-            Self::Bypassed => "bypassed",
-            Self::Anonymous => "anonymous",
-            Self::CallerPartial => "caller-partial",
-            Self::BodyWithoutKey => "body-without-key",
-            Self::Unrouted => "unrouted",
-            Self::FailedOpen => "failed-open",
-            Self::LeaseLost => "lease-lost",
-            Self::MarkedUnknown => "marked-unknown",
-            Self::MarkedNotKept => "marked-not-kept",
-            Self::LeaseLapsed => "lease-lapsed",
-            Self::LookupCompleted => "lookup-completed",
-            Self::LookupNotRun => "lookup-not-run",
-            Self::LookupFailed => "lookup-failed",
-            Self::Refused(code) => code.name(),
-        }
-    }
 }
 
+/// What a worker is holding now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {
     pub in_flight: usize,

@@ -6,10 +6,13 @@
 
 use std::sync::Arc;
 
-use super::interface::{CallTicket, Command, Purpose};
-use super::phase::Marks;
+use super::interface::Purpose;
+use super::phase::OriginCheckResult;
 use super::shared::Shared;
-use crate::model::{Callout, Headers, Millis, PROXY_FLAGS_HEADER, Reply, Request, StreamId};
+use super::step::{Delivery, RequestContext};
+use crate::model::{
+    Callout, Headers, Millis, PROXY_FLAGS_HEADER, Reply, Request, Response, StreamId,
+};
 
 /// Envoy's answer to an upgrade that it does not know. A service ignores one.
 const UPGRADE_REFUSED: u16 = 403;
@@ -26,15 +29,13 @@ struct Check {
 }
 
 impl OriginChecks {
-    pub fn ask(
-        &mut self,
-        now: Millis,
-        shared: &mut Shared,
-        cluster: &Arc<str>,
-        stream: StreamId,
-        request: &Headers,
-    ) {
-        if let Some(check) = self.0.iter_mut().find(|it| it.cluster == *cluster) {
+    /// Starts a check of the request's origin, or joins the one that is out.
+    pub fn ask(&mut self, now: Millis, shared: &mut Shared, request: &RequestContext) {
+        let Delivery::Detached(origin) = &request.delivery else {
+            return;
+        };
+        let (cluster, stream) = (&origin.cluster, request.stream);
+        if let Some(check) = self.0.iter_mut().find(|check| check.cluster == *cluster) {
             return check.waiting.push(stream);
         }
         let mut headers = Headers::from_iter([
@@ -43,8 +44,9 @@ impl OriginChecks {
             ("connection", "upgrade"),
             ("upgrade", "idempotency-origin-check"),
         ]);
-        headers.push(":authority", request.get(":authority").unwrap_or_default());
-        let (serial, timeout) = (shared.out.next_serial(), shared.pace.patience(now));
+        let authority = request.headers.get(":authority");
+        headers.push(":authority", authority.unwrap_or_default());
+        let timeout = shared.loop_monitor.store_timeout(now);
         let callout = Callout {
             cluster: Arc::clone(cluster),
             request: Request {
@@ -53,39 +55,37 @@ impl OriginChecks {
             },
             timeout,
         };
-        let ticket = CallTicket {
-            purpose: Purpose::OriginCheck,
-            serial,
-        };
-        shared
-            .out
-            .commands
-            .push_back(Command::Call(ticket, callout));
         self.0.push(Check {
             cluster: Arc::clone(cluster),
-            serial,
+            serial: shared.out.call_out(Purpose::OriginCheck, callout),
             deadline: now + timeout,
             waiting: vec![stream],
         });
     }
 
     pub fn overdue(&self, now: Millis) -> Option<u64> {
-        let check = self.0.iter().find(|it| it.deadline <= now)?;
+        let check = self.0.iter().find(|check| check.deadline <= now)?;
         Some(check.serial)
     }
 
     /// The answer, and who waits for it.
-    pub fn on_reply(&mut self, serial: u64, reply: &Reply) -> (Marks, Vec<StreamId>) {
-        let marks = match reply {
-            Reply::Answered(it) if it.headers.get(PROXY_FLAGS_HEADER).is_some() => Marks::Reliable,
-            Reply::Answered(it) if it.status == UPGRADE_REFUSED => Marks::Missing,
-            // Any other answer from the far end is not Envoy's: `forward` leads to the service.
-            Reply::Answered(it) if it.headers.get("x-envoy-upstream-service-time").is_some() => {
-                Marks::Reliable
-            }
-            _ => Marks::Unknown,
+    pub fn on_reply(&mut self, serial: u64, reply: &Reply) -> (OriginCheckResult, Vec<StreamId>) {
+        let result = match reply {
+            Reply::Answered(response) => read(response),
+            _ => OriginCheckResult::Unanswered,
         };
-        let ended = self.0.extract_if(.., |it| it.serial == serial);
-        (marks, ended.flat_map(|it| it.waiting).collect())
+        let ended = self.0.extract_if(.., |check| check.serial == serial);
+        (result, ended.flat_map(|check| check.waiting).collect())
+    }
+}
+
+fn read(response: &Response) -> OriginCheckResult {
+    let has = |name| response.headers.get(name).is_some();
+    match response.status {
+        _ if has(PROXY_FLAGS_HEADER) => OriginCheckResult::Reliable,
+        UPGRADE_REFUSED => OriginCheckResult::Unmarked,
+        // An Envoy would have refused it, so `forward` leads straight to the service.
+        _ if has("x-envoy-upstream-service-time") => OriginCheckResult::Reliable,
+        _ => OriginCheckResult::Unanswered,
     }
 }

@@ -1,12 +1,13 @@
-//! What the exchanges have asked for, until the worker takes it.
+//! Queues what the exchanges ask for until the worker takes it: commands for the host, operations
+//! for the store, and reports for operators.
 
 use std::collections::VecDeque;
 use std::fmt;
 
 use rustc_hash::FxHashMap;
 
-use super::interface::{Command, Counter, Report, Tally};
-use crate::model::{Millis, RecordId, StreamId};
+use super::interface::{CallTicket, Command, Counter, Purpose, Report, Tally};
+use crate::model::{Callout, Millis, RecordId, StreamId};
 use crate::store::{self, Operation, Ticket};
 
 const WARNING_INTERVAL: Millis = 5000;
@@ -17,6 +18,7 @@ pub enum Warning {
     Abandoned,
     Anonymous,
     CannotForward,
+    IllegalTransition,
     LookupFailed,
     NoBody,
     Overloaded,
@@ -34,7 +36,7 @@ pub struct Outputs {
     pub commands: VecDeque<Command>,
     pub operations: Vec<Operation>,
     pub reports: VecDeque<Report>,
-    /// When each kind may be logged again, and how many were not meanwhile.
+    /// When each kind may be logged again, and how many lines have been left out since the last.
     warned: FxHashMap<Warning, (Millis, u64)>,
     serial: u64,
 }
@@ -45,7 +47,16 @@ impl Outputs {
         self.serial
     }
 
-    pub fn call_store(
+    /// Asks the host for an HTTP callout, and returns the serial number that its reply will have.
+    pub fn call_out(&mut self, purpose: Purpose, callout: Callout) -> u64 {
+        let serial = self.next_serial();
+        let ticket = CallTicket { purpose, serial };
+        self.commands.push_back(Command::Call(ticket, callout));
+        serial
+    }
+
+    /// Queues an operation for the store.
+    pub fn submit(
         &mut self,
         stream: Option<StreamId>,
         record: RecordId,
@@ -63,6 +74,7 @@ impl Outputs {
         ticket
     }
 
+    /// Counts in the total, and again for the route if that has a name.
     pub fn count(&mut self, counter: Counter, own: Tally) {
         let tallies = [own.total()].into_iter().chain(own.route.map(|_| own));
         (self.reports).extend(tallies.map(|tally| Report::Count { counter, tally }));

@@ -1,12 +1,15 @@
 //! The right to run an operation, and the writes that keep it or give it up.
+//!
+//! A key is never freed by deleting its record. A released record, the *marker*, stays for a while,
+//! so that a delayed copy of the claim cannot take the key again.
 
 use super::backlog::LastWrite;
 use super::interface::Tally;
 use super::step::Step;
 use crate::model::{Cause, Event, Happened, Millis, Record, RecordId, Response, State};
-use crate::store::{Command, NEVER, Prior, Write};
+use crate::store::{self, NEVER, Prior, Write};
 
-/// How long a released key refuses a delayed claim. Past it, such a claim makes the key unknown.
+/// A claim that is delayed for longer than this is applied, and leaves its key unknown.
 const MARKER_LIFE: Millis = 60_000;
 
 pub fn marker_life(ttl: Millis) -> Millis {
@@ -26,7 +29,7 @@ pub struct Permit {
     pub next_renewal: Option<Millis>,
 }
 
-/// A record that a later run replaced, or a marker for one that the service said had not run.
+/// The record that a rerun replaced. If the service said that its run never happened, it is a marker.
 pub struct Displaced {
     pub record: Record,
     pub expires_at: Millis,
@@ -58,33 +61,33 @@ impl Permit {
         self.next_renewal = Some(step.now + step.policy().lease.div_ceil(3));
     }
 
-    pub fn renewal(&self) -> Command {
-        Command::Swap(self.running.clone(), None)
+    pub fn renewal(&self) -> store::Command {
+        store::Command::Swap(self.running.clone(), None)
     }
 
-    /// Nothing waits on these calls: if they fail, the next come well within the lease.
+    /// Nothing waits for these writes: if they fail, the next come well within the lease.
     pub fn renew(&mut self, step: &mut Step) {
-        step.call(self.id, self.renewal());
+        step.submit(self.id, self.renewal());
         if let Some((id, write)) = &self.reservation {
             let prior = Prior::new(&write.value, NEVER);
-            step.call(*id, Command::Swap(write.clone(), Some(prior)));
+            step.submit(*id, store::Command::Swap(write.clone(), Some(prior)));
         }
         self.schedule_renewal(step);
     }
 
-    /// Undoes a claim whose call failed, and which may have landed or may land yet.
+    /// Undoes a claim whose write failed, and which may have landed or may land yet.
     pub fn withdraw(&self, step: &mut Step, prior: Option<Prior>) {
         let mut write = self.release(step, prior, None);
         write.owned = false;
-        step.shared.backlog.push(write);
+        step.backlog.push(step.shared, write);
     }
 
     /// Frees the key or, after a rerun, puts back what was there. Either way under our own token,
-    /// so that no earlier call of ours can apply afterwards.
+    /// so that no earlier write of ours can apply afterwards.
     pub fn release(&self, step: &mut Step, prior: Option<Prior>, status: Option<u16>) -> LastWrite {
         let marker = self.ended(step, State::Released, status, None);
         let displaced = self.displaced.as_ref();
-        let (record, life) = match displaced.filter(|it| it.expires_at > step.now) {
+        let (record, life) = match displaced.filter(|displaced| displaced.expires_at > step.now) {
             Some(displaced) => {
                 let mut record = displaced.record.clone();
                 record.stamp.token = self.record.stamp.token;
@@ -99,7 +102,7 @@ impl Permit {
             }
             None => (marker, marker_life(self.record.ttl)),
         };
-        self.write(step, &record, life, prior)
+        self.last_write(step, &record, life, prior)
     }
 
     /// Ends the run as completed, not kept or unknown. `cause` matters only to the last.
@@ -120,10 +123,10 @@ impl Permit {
             life = self.running.expires_in;
             record.details_mut().unknown_with_left = life;
         }
-        self.write(step, &record, life, None)
+        self.last_write(step, &record, life, None)
     }
 
-    fn write(
+    fn last_write(
         &self,
         step: &mut Step,
         record: &Record,
@@ -132,18 +135,20 @@ impl Permit {
     ) -> LastWrite {
         LastWrite {
             id: self.id,
-            command: Command::Swap(step.shared.seal(&self.id, record, life), prior),
+            command: store::Command::Swap(step.shared.seal(&self.id, record, life), prior),
             // By then the running record has expired.
             give_up_at: step.now + self.running.expires_in,
             owned: self.next_renewal.is_some(),
             tally: Tally::of(step.policy()),
             keeps_key: record.stamp.state != State::Released,
             counter: None,
-            charge: (step.party.caller, 0),
-            fallback: None,
+            caller: step.request.caller,
+            size: 0,
+            size_probe: None,
         }
     }
 
+    /// The record in its last state, with the attempt's end in its history.
     fn ended(
         &self,
         step: &Step,

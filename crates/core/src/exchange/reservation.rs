@@ -4,11 +4,11 @@
 //! so no one command writes both. A fresh key sends the two together, and waits once. Anything else
 //! is left to the Reserving phase.
 
+use super::operation::{AwaitedOperation, OpenedResult};
 use super::permit::{Permit, marker_life};
-use super::step::{Call, Step};
-use super::verdict::Finding;
+use super::step::Step;
 use crate::model::{Holder, Millis, RecordId};
-use crate::store::{Command, StoreError, StoreResult, Ticket, Write};
+use crate::store::{self, StoreResult, Ticket, Write};
 
 pub struct Reservation {
     pub id: RecordId,
@@ -16,15 +16,15 @@ pub struct Reservation {
     /// The records of the redirects that led to this request. Their reservation is its own too.
     pub redirects: Vec<RecordId>,
     /// The write that went out with the claim.
-    pub paired: Option<Paired>,
-    /// The Unix time from which a rival's record may be gone, if the request is dated.
+    pub paired: Option<PairedWrite>,
+    /// The Unix time from which an earlier attempt's record may have expired, if the request is dated.
     pub expires_at: Option<Millis>,
 }
 
-pub struct Paired {
-    pub call: Call,
+pub struct PairedWrite {
+    pub awaited: AwaitedOperation,
     pub write: Write,
-    pub finding: Option<Finding>,
+    pub result: Option<OpenedResult>,
     /// Whoever takes a reservation over first leaves a marker in its holder's record, which stops a
     /// claim that is still on its way. Past this time, such a marker could have come and gone.
     pub trusted_until: Millis,
@@ -41,19 +41,19 @@ impl Reservation {
         }
     }
 
-    /// Under a new token, so that a swap on the one before it fails.
+    /// Each write has a new token, so that a swap which expects the previous reservation fails.
     pub fn seal(&self, step: &mut Step, holder: Holder, permit: &Permit) -> Write {
         let record = holder.to_record(step.shared.new_token(), permit.record.ttl);
         (step.shared).seal(&self.id, &record, permit.running.expires_in)
     }
 
-    /// For a claim that is applied only if its record is absent.
+    /// Creates the reservation in the same round trip in which the claim creates the record.
     pub fn send_with_claim(&mut self, step: &mut Step, permit: &Permit) {
         let write = self.seal(step, self.holder, permit);
-        self.paired = Some(Paired {
-            call: step.call_to_claim(self.id, Command::Create(write.clone())),
+        self.paired = Some(PairedWrite {
+            awaited: step.submit_for_claim(self.id, store::Command::Create(write.clone())),
             write,
-            finding: None,
+            result: None,
             trusted_until: step.now + marker_life(permit.record.ttl) / 2,
         });
     }
@@ -61,9 +61,10 @@ impl Reservation {
     /// Keeps the result of the paired write until the claim's is known.
     pub fn on_store(&mut self, step: &Step, ticket: Ticket, result: &StoreResult) {
         if let Some(paired) = &mut self.paired
-            && paired.call.ticket == ticket
+            && paired.awaited.ticket == ticket
         {
-            paired.finding = Some(finding(step, paired.call, &self.id, Some(result)));
+            let result = Some(result.clone());
+            paired.result = Some(paired.awaited.open(step.shared, step.now, result));
         }
     }
 
@@ -71,17 +72,5 @@ impl Reservation {
         holder.record.is_some_and(|record| {
             self.holder.record == Some(record) || self.redirects.contains(&record)
         })
-    }
-}
-
-/// What a call found. `None` is a timeout, and a reply that comes after that is no safer to act on.
-pub fn finding(step: &Step, call: Call, id: &RecordId, result: Option<&StoreResult>) -> Finding {
-    let result = match result {
-        Some(result) if result.is_err() || step.now < call.deadline => result.clone(),
-        _ => Err(StoreError::MaybeApplied),
-    };
-    match Finding::of(result, id, &step.shared.sealer) {
-        Finding::Failed(_) if step.shared.pace.has_starved(step.now, call.made) => Finding::Starved,
-        finding => finding,
     }
 }

@@ -1,4 +1,4 @@
-//! What all of one worker's exchanges have in common.
+//! What all of one worker's exchanges use: the settings, the sealer, the outputs and the memory budget.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::sync::Arc;
 use chacha20::rand_core::Rng;
 use rustc_hash::FxHashMap;
 
-use super::backlog::Backlog;
+use super::capacity::Budget;
+use super::loop_monitor::LoopMonitor;
 use super::outputs::Outputs;
-use super::pace::Pace;
 use crate::config::{self, Config, ConfigError, Environment};
 use crate::model::{Format, Millis, Record, RecordId, Token};
 use crate::seal::{Random, Sealer};
@@ -24,11 +24,11 @@ pub struct Shared {
     pub bearers: FxHashMap<String, String>,
     pub sends_ids: bool,
     pub out: Outputs,
-    pub backlog: Backlog,
-    pub pace: Pace,
+    pub budget: Budget,
+    pub loop_monitor: LoopMonitor,
     /// Unix time minus the worker's clock. It dates records, and judges `first_sent_header`.
     pub unix_offset: Millis,
-    /// For `fail_open`: how many of this worker's runs and unwritten results have each key.
+    /// How many of this worker's runs and backlogged writes hold each key. `fail_open` runs none of them.
     pub keys_in_use: FxHashMap<RecordId, usize>,
     may_fail_open: bool,
     random: Random,
@@ -42,7 +42,9 @@ impl Shared {
         random: Random,
         unix_offset: Millis,
     ) -> Result<Self, ConfigError> {
-        let variables = config.lookups().filter_map(|it| it.token_env.as_ref());
+        let variables = config
+            .lookups()
+            .filter_map(|lookup| lookup.token_env.as_ref());
         let bearers = variables.map(|name| Ok((name.clone(), config::bearer(name, environment)?)));
         let bearers = bearers.collect::<Result<_, ConfigError>>()?;
         let may_fail_open = config.policies().any(|policy| policy.fail_open);
@@ -50,12 +52,12 @@ impl Shared {
             sealer: Sealer::new(&config, environment)?,
             bearers,
             sends_ids: config.sends_ids(),
-            pace: Pace::new(config.store_timeout),
+            budget: Budget::new(&config),
+            loop_monitor: LoopMonitor::new(config.store_timeout),
             may_fail_open,
             keys_in_use: FxHashMap::default(),
             config,
             out: Outputs::default(),
-            backlog: Backlog::default(),
             unix_offset,
             random,
             logged_lapses: VecDeque::new(),
@@ -83,12 +85,9 @@ impl Shared {
     /// it holds the key and reads as unreadable, which fails closed.
     pub fn seal(&mut self, id: &RecordId, record: &Record, expires_in: Millis) -> Write {
         let sealed = self.sealer.seal(id, record, &mut self.random);
-        Write {
-            value: Arc::new(
-                sealed.unwrap_or_else(|| record.stamp.to_bytes(Format::WRITTEN).into()),
-            ),
-            expires_in,
-        }
+        let value =
+            Arc::new(sealed.unwrap_or_else(|| record.stamp.to_bytes(Format::WRITTEN).into()));
+        Write { value, expires_in }
     }
 
     /// False if this worker has lately seen the same lease lapse.

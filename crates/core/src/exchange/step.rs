@@ -1,17 +1,20 @@
-//! What a phase can reach while its exchange takes one step.
+//! A *step* is the handling of one input by one exchange. [`Step`] is all that a phase can reach
+//! meanwhile: its request, the store, its client and the log.
 
 use std::fmt;
 use std::sync::Arc;
 
+use super::backlog::Backlog;
 use super::interface::{Command, Counter, Report, Tally};
+use super::operation::{AwaitedOperation, OpenedResult};
 use super::outputs::Warning;
-use super::pace::Moment;
 use super::shared::Shared;
-use crate::config::{Forward, Policy};
+use crate::config::{Forward, OnConcurrent, Policy};
 use crate::model::caller::CallerId;
 use crate::model::{Code, Details, Headers, Millis, Problem, RecordId, Response, StreamId, grpc};
-use crate::store::{self, Ticket};
+use crate::store;
 
+/// Whether the client still needs an answer from the filter.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Client {
     /// It waits for the filter's answer.
@@ -22,27 +25,33 @@ pub enum Client {
     Gone,
 }
 
-/// The parts of an exchange that outlast its phases.
-pub struct Party {
+/// What is known of a request in every phase.
+pub struct RequestContext {
     pub stream: StreamId,
     pub client: Client,
     pub caller: CallerId,
     pub policy: Arc<Policy>,
     pub headers: Headers,
-    pub path: Path,
+    pub delivery: Delivery,
 }
 
-impl Party {
+impl RequestContext {
     /// Whether it is a gRPC call that the policy protects.
-    pub fn is_call(&self) -> bool {
+    pub fn is_grpc_call(&self) -> bool {
         self.policy.grpc && self.headers.is_grpc()
+    }
+
+    pub fn is_detached(&self) -> bool {
+        matches!(self.delivery, Delivery::Detached(_))
     }
 }
 
 /// How a request reaches the service.
 #[derive(Clone, PartialEq)]
-pub enum Path {
+pub enum Delivery {
+    /// By a callout to an origin, which goes on if the client leaves.
     Detached(Arc<Forward>),
+    /// On the client's own stream.
     Inline,
     /// Inline, while the host hides the client's leaving.
     Guarded,
@@ -51,76 +60,81 @@ pub enum Path {
     Unrouted,
 }
 
-/// A store command whose result is awaited.
-#[derive(Clone, Copy)]
-pub struct Call {
-    pub ticket: Ticket,
-    pub deadline: Millis,
-    pub made: Moment,
-}
-
 pub struct Step<'a> {
     pub now: Millis,
-    pub party: &'a mut Party,
+    pub request: &'a mut RequestContext,
     pub shared: &'a mut Shared,
-    /// The most that this exchange may hold in bodies after the step.
-    pub room: usize,
+    pub backlog: &'a mut Backlog,
+    /// The most bytes of bodies that this exchange may hold after the step.
+    pub allowance: usize,
 }
 
 impl Step<'_> {
     pub fn policy(&self) -> &Policy {
-        &self.party.policy
+        &self.request.policy
     }
 
     pub fn client(&self) -> Client {
-        self.party.client
+        self.request.client
+    }
+
+    /// Whether the request waits for a key that is in use, and is not refused at once.
+    pub fn waits_for_key(&self) -> bool {
+        self.client() == Client::Held && self.policy().on_concurrent == OnConcurrent::Wait
     }
 
     pub fn command(&mut self, command: Command) {
         self.shared.out.commands.push_back(command);
     }
 
-    pub fn patience(&self) -> Millis {
-        self.shared.pace.patience(self.now)
+    pub fn store_timeout(&self) -> Millis {
+        self.shared.loop_monitor.store_timeout(self.now)
     }
 
-    pub fn call(&mut self, record: RecordId, command: store::Command) -> Call {
-        self.call_within(self.patience(), record, command)
-    }
-
-    /// The most that it may take to hear of a claim, so that the run still has most of its lease.
+    /// The longest wait for a claim's result that still leaves the run most of its lease.
     pub fn longest_claim(&self) -> Millis {
         (self.policy().lease / 3).max(self.shared.config.store_timeout)
     }
 
-    /// A call that decides whether the request may run.
-    pub fn call_to_claim(&mut self, record: RecordId, command: store::Command) -> Call {
-        self.call_within(self.patience().min(self.longest_claim()), record, command)
+    pub fn submit(&mut self, record: RecordId, command: store::Command) -> AwaitedOperation {
+        self.submit_within(self.store_timeout(), record, command)
     }
 
-    fn call_within(&mut self, span: Millis, record: RecordId, command: store::Command) -> Call {
-        let (stream, deadline) = (Some(self.party.stream), self.now + span);
-        Call {
-            ticket: self
-                .shared
-                .out
-                .call_store(stream, record, command, deadline),
+    /// For an operation that decides whether the request may run.
+    pub fn submit_for_claim(
+        &mut self,
+        record: RecordId,
+        command: store::Command,
+    ) -> AwaitedOperation {
+        let timeout = self.store_timeout().min(self.longest_claim());
+        self.submit_within(timeout, record, command)
+    }
+
+    fn submit_within(
+        &mut self,
+        timeout: Millis,
+        record: RecordId,
+        command: store::Command,
+    ) -> AwaitedOperation {
+        let (stream, deadline) = (Some(self.request.stream), self.now + timeout);
+        AwaitedOperation {
+            ticket: self.shared.out.submit(stream, record, command, deadline),
+            record,
             deadline,
-            made: self.shared.pace.moment(self.now),
+            submitted: self.shared.loop_monitor.moment(self.now),
         }
     }
 
     pub fn count(&mut self, counter: Counter) {
-        self.shared
-            .out
-            .count(counter, Tally::of(&self.party.policy));
+        let tally = Tally::of(self.policy());
+        self.shared.out.count(counter, tally);
     }
 
-    /// For the access log.
-    pub fn note(&mut self, outcome: Counter) {
+    /// Gives the outcome to the access log.
+    pub fn note_outcome(&mut self, outcome: Counter) {
         let (stream, observed) = match self.client() {
             Client::Gone => return,
-            client => (self.party.stream, client == Client::Watched),
+            client => (self.request.stream, client == Client::Watched),
         };
         let note = Report::Outcome {
             stream,
@@ -130,33 +144,35 @@ impl Step<'_> {
         self.shared.out.reports.push_back(note);
     }
 
+    /// Counts the outcome, and gives it to the access log.
     pub fn conclude(&mut self, outcome: Counter) {
         self.count(outcome);
-        self.note(outcome);
+        self.note_outcome(outcome);
     }
 
     pub fn reply(&mut self, response: Response) {
-        self.answer(Command::Reply(self.party.stream, response));
+        self.answer(Command::Reply(self.request.stream, response));
     }
 
     /// With the route's response headers.
     pub fn reply_locally(&mut self, response: Response) {
-        self.answer(Command::LocalReply(self.party.stream, response));
+        self.answer(Command::LocalReply(self.request.stream, response));
     }
 
     fn answer(&mut self, command: Command) {
         if self.client() == Client::Held {
             self.command(command);
-            self.party.client = Client::Gone;
+            self.request.client = Client::Gone;
         }
     }
 
     pub fn refuse(&mut self, problem: &Problem) {
-        // The key is in use on some other listener. This one would have answered 404.
-        if self.party.path == Path::Unrouted
+        // The key was used on another listener. This one has no route for the request, so it answers
+        // 404, as it would without the filter.
+        if self.request.delivery == Delivery::Unrouted
             && matches!(problem.code, Code::KeyReused | Code::CallerMismatch)
         {
-            self.note(Counter::Unrouted);
+            self.note_outcome(Counter::Unrouted);
             return self.reply(Response::not_found());
         }
         if self.client() != Client::Gone {
@@ -169,7 +185,7 @@ impl Step<'_> {
 
     pub fn render(&self, problem: &Problem) -> Response {
         let response = problem.to_response(self.shared.config.docs_url.as_deref());
-        match self.party.headers.is_grpc() {
+        match self.request.headers.is_grpc() {
             true => grpc::refusal(problem, &response),
             false => response,
         }
@@ -182,6 +198,23 @@ impl Step<'_> {
         Code::Overloaded.into()
     }
 
+    /// The refusal for a request whose operation on `id` did not say whether it may run.
+    pub fn store_problem(&mut self, id: &RecordId, failure: &OpenedResult) -> Problem {
+        match failure {
+            OpenedResult::Unreadable(cause) => {
+                let line = format_args!("record {id} is unreadable: {}", cause.cause());
+                self.warn(Warning::Unreadable, line);
+                Code::RecordUnreadable.into()
+            }
+            OpenedResult::Full => self
+                .overloaded("the memory store is full; raise store.memory.max_size or lower ttl"),
+            OpenedResult::WorkerTooBusy => {
+                self.overloaded("the worker is too busy to read the store's replies")
+            }
+            _ => Code::StoreUnavailable.into(),
+        }
+    }
+
     pub fn warn(&mut self, kind: Warning, message: impl fmt::Display) {
         self.shared.out.warn(self.now, kind, message);
     }
@@ -192,7 +225,7 @@ impl Step<'_> {
 
     pub fn log_unknown(&mut self, id: &RecordId, run: &Details, cause: &str) {
         let [method, path, request_id] =
-            [&run.method, &run.path, &run.request_id].map(|it| it.as_bytes().escape_ascii());
+            [&run.method, &run.path, &run.request_id].map(|text| text.as_bytes().escape_ascii());
         if self.client() != Client::Watched {
             self.shared.out.log(format!(
                 "outcome unknown for record {id}: {cause}; method=\"{method}\" path=\"{path}\" \

@@ -3,7 +3,7 @@
 use super::ending::Ending;
 use super::permit::Permit;
 use super::reservation::Reservation;
-use super::verdict::Stored;
+use super::verdict::StoredResponse;
 use crate::model::fingerprint::Fingerprint;
 use crate::model::{Details, Millis, Problem, RecordId};
 
@@ -25,25 +25,25 @@ pub enum Transition {
     Identified(Box<Identity>),
     /// The body was read, and has no key.
     NoKey,
-    /// A store call is out, which will say whether the request may run.
-    Called,
+    /// A store operation is out, which will say whether the request may run.
+    Submitted,
     /// Another request holds the key, or is asking the store about it.
     Wait,
     /// The service is being asked about an earlier run.
-    Asked,
+    LookupSent,
     Won(Box<Permit>),
     /// Its random key is reserved for it too.
     Reserved,
-    /// The key is reserved for another record, so it gives its own back, and gets this answer.
-    Yield(Box<Problem>),
+    /// It did not get the reservation, so it releases its record and is refused.
+    GiveBack(Box<Problem>),
     /// The store failed, and the policy lets the request run without it.
     FailOpen,
-    Replay(Stored),
+    Replay(StoredResponse),
     Ended(Ending),
-    /// The answer counts only if the origin is known to mark its own.
+    /// The response can be believed only if the origin marks Envoy's own replies.
     Unverified,
     /// The record's last write is on its way.
-    Written,
+    LastWriteSent,
     Refuse(Box<Problem>),
     Finish,
 }

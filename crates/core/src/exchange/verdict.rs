@@ -1,56 +1,20 @@
-//! What a record means for a request that finds it.
+//! What a record means for a request that finds it. [`judge`] only decides; the claim acts on it.
 
 use crate::config::{OnDoubt, Policy};
 use crate::model::fingerprint::have_one_owner;
 use crate::model::redirect::{Redirected, redirected};
-use crate::model::{
-    Code, Headers, KeyScope, Millis, Problem, Question, Record, RecordId, Response, State,
-};
-use crate::seal::{Sealer, Unreadable};
-use crate::store::{Answer, StoreError, StoreResult};
-
-/// The result of a claim call, with any record opened once for all who wait on it.
-#[allow(
-    clippy::large_enum_variant,
-    reason = "it is never stored, and most are records"
-)]
-pub enum Finding {
-    Written,
-    Absent,
-    Record(Record, Option<Millis>),
-    Unreadable(Unreadable),
-    Full,
-    Failed(StoreError),
-    /// It failed because the worker was too busy to hear the reply.
-    Starved,
-}
-
-impl Finding {
-    pub fn of(result: StoreResult, id: &RecordId, sealer: &Sealer) -> Self {
-        match result {
-            Ok(Answer::Written) => Self::Written,
-            Ok(Answer::Absent) => Self::Absent,
-            Ok(Answer::Found { value, expires_in }) => match sealer.open(id, value) {
-                Ok(record) => Self::Record(record, expires_in),
-                Err(cause) => Self::Unreadable(cause),
-            },
-            Ok(Answer::Full) => Self::Full,
-            Ok(Answer::Refused) => Self::Failed(StoreError::NotApplied),
-            Err(error) => Self::Failed(error),
-        }
-    }
-}
+use crate::model::{Code, Headers, KeyScope, Millis, Problem, Question, Record, Response, State};
 
 /// A response to replay.
-pub struct Stored {
+pub struct StoredResponse {
     pub response: Response,
-    /// Only a lookup's answer has not passed the route.
+    /// It came from a lookup, so the route has not added its response headers.
     pub lacks_route_headers: bool,
 }
 
 pub enum Verdict {
-    Replay(Stored),
-    /// The record holds a redirect, so the request's own is the next one.
+    Replay(StoredResponse),
+    /// The record holds a redirect, and this request follows it. Its own record is the next one.
     Follow(Redirected),
     Refuse(Problem),
     InProgress,
@@ -90,7 +54,7 @@ pub fn judge(
         _ if let Some(hop) = redirected(found, ours, headers) => Verdict::Follow(hop),
         _ if found.fingerprint != ours.fingerprint => Verdict::Refuse(key_reused(policy)),
         (State::Completed, _) => match &found.response {
-            Some(response) => Verdict::Replay(Stored {
+            Some(response) => Verdict::Replay(StoredResponse {
                 response: response.clone(),
                 lacks_route_headers: found.details.from_lookup,
             }),
@@ -120,7 +84,8 @@ pub fn key_reused(policy: &Policy) -> Problem {
     problem
 }
 
-/// A named caller has no digest of its credentials, and nor has a record of an earlier format.
+/// Whether someone else made the record. Credentials count only if both sides have a digest of them,
+/// which a named caller and a record of an earlier format do not.
 fn is_anothers(found: &Record, ours: &Record, policy: &Policy) -> bool {
     let digests = found.details.credentials.zip(ours.details.credentials);
     digests.is_some_and(|(first, retry)| first != retry)

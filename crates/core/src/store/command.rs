@@ -51,7 +51,7 @@ pub struct Prior {
 }
 
 impl Prior {
-    /// The record whose stored value starts so, if it has at most this long left.
+    /// Matches the record with the same stamp as `value`, if it has at most this long left.
     pub fn new(value: &[u8], max_expires_in: Millis) -> Self {
         Self {
             stamp: stamp_bytes(value).into(),
@@ -59,9 +59,9 @@ impl Prior {
         }
     }
 
-    /// That record, unless it is running and its lease is alive when the swap lands.
+    /// Matches the same record, unless it is running and its lease is alive when the swap lands.
     pub fn unless_leased(value: &[u8], ttl: Millis) -> Self {
-        let is_running = Stamp::of(value).is_some_and(|it| it.state == State::Running);
+        let is_running = Stamp::of(value).is_some_and(|stamp| stamp.state == State::Running);
         Self::new(value, if is_running { ttl } else { NEVER })
     }
 }
@@ -120,10 +120,11 @@ impl Command {
             Self::Read => found(Some(expires_in)),
             Self::Swap(write, prior) => {
                 let (stamp, new) = (stamp_bytes(value), stamp_bytes(&write.value));
-                // Whatever the version: a claim in one format can be completed in another.
+                // A stamp is a format, a state and a token. The format says nothing of its owner.
                 let is_same_from = |at: usize| stamp.get(at..) == new.get(at..);
                 let is_ours = stamp.get(1) == Some(&(State::Running as u8)) && is_same_from(2);
-                let is_prior = |it: &Prior| it.stamp == stamp && expires_in <= it.max_expires_in;
+                let is_prior =
+                    |prior: &Prior| prior.stamp == stamp && expires_in <= prior.max_expires_in;
                 if is_ours || prior.as_ref().is_some_and(is_prior) {
                     Decision::Write(write)
                 } else if is_same_from(1) {
@@ -137,7 +138,7 @@ impl Command {
         }
     }
 
-    /// The others renew or end a run, and their replies are small.
+    /// False for a swap that renews or ends a run, whose reply is always small.
     pub fn may_return_record(&self) -> bool {
         !matches!(self, Self::Swap(_, None))
     }

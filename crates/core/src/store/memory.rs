@@ -14,8 +14,8 @@ const BUCKETS: u16 = 8192;
 const MAX_SWAPS: usize = 1000;
 /// After a sweep of every bucket has made no room, the next waits this long.
 const SWEEP_REST: Millis = 500;
-/// Past half full, the end of each run also sweeps this many buckets, so that the gauge counts little
-/// that has expired.
+/// Once the store is half full, the end of each run also sweeps this many buckets. Otherwise the
+/// gauge would count many records that have expired.
 const SWEPT_AHEAD: usize = 4;
 /// An entry's id, deadline and length.
 const ENTRY_HEAD: usize = 32 + 8 + 4;
@@ -73,7 +73,8 @@ impl<D: SharedData> MemoryStore<D> {
         for _ in 0..MAX_SWAPS {
             let (bucket, version) = self.data.get(&key)?;
             let held = live_entries(&bucket, now).find(|entry| entry.id == id);
-            let write = match command.decide(held.map(|it| (it.value, it.deadline - now))) {
+            let write = match command.decide(held.map(|entry| (entry.value, entry.deadline - now)))
+            {
                 Decision::Answer(answer) => return Ok(answer),
                 Decision::Write(write) => write,
             };
@@ -160,7 +161,10 @@ impl<D: SharedData> MemoryStore<D> {
         let key = self.bucket_key(self.sweep_cursor);
         let (bucket, version) = self.data.get(&key)?;
         let live = live_entries(&bucket, now);
-        let size: usize = live.clone().map(|it| ENTRY_HEAD + it.value.len()).sum();
+        let size: usize = live
+            .clone()
+            .map(|entry| ENTRY_HEAD + entry.value.len())
+            .sum();
         if size == bucket.len() || !self.data.set(&key, &pack(live, size), version)? {
             return Ok(0);
         }
@@ -183,7 +187,7 @@ impl<D: SharedData + Send> Store for MemoryStore<D> {
         let operation = self.queue.pop_front()?;
         let result = self.execute(now, operation.record, &operation.command);
         if self.used_percent > 50 && !operation.command.may_return_record() {
-            // What a failed sweep leaves, a later one takes.
+            // A failure can be ignored, since a later sweep comes to the same bucket.
             let _ = (0..SWEPT_AHEAD).try_for_each(|_| self.sweep_next(now).map(drop));
         }
         Some(Output::Result(operation.ticket, result))

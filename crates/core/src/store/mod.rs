@@ -1,7 +1,8 @@
 //! What the filter asks of a store, and the stores that can do it.
 //!
-//! A store only compares stamps and expiries. What a record means is decided in the module, after
-//! the record has been authenticated.
+//! An *operation* is one [`Command`] on one record. A *call* is one round trip to Redis, and can
+//! carry many operations. A store only compares stamps and expiries. The filter decides what a
+//! record means, after it has authenticated the record.
 
 mod command;
 pub mod memory;

@@ -1,4 +1,5 @@
-//! State for a host whose callbacks can nest, each inside a call that another has made.
+//! Guards state against nested callbacks. When one callback calls into Envoy, Envoy can make
+//! another before the first has returned.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -19,7 +20,7 @@ impl<T> Exclusive<T> {
         }
     }
 
-    /// Runs `work` now, or in its turn.
+    /// Runs `work` now if the state is free, and otherwise as soon as it is.
     pub fn run(&self, work: impl FnOnce(&mut T) + 'static) {
         if self.state.try_borrow_mut().is_ok() {
             self.ask(work);
@@ -28,7 +29,8 @@ impl<T> Exclusive<T> {
         }
     }
 
-    /// For a callback that needs an answer now. With `None`, it must fail closed.
+    /// For a callback that needs an answer now. `None` if the state is in use: the caller must then
+    /// fail closed.
     pub fn ask<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         let mut state = self.state.try_borrow_mut().ok()?;
         let answer = work(&mut state);

@@ -19,7 +19,8 @@
 //! callbacks can nest keeps it in an [`Exclusive`].
 
 mod exclusive;
-mod tap;
+mod response;
+mod stream;
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,7 +29,7 @@ use rustc_hash::FxHashMap;
 
 use crate::config::{self, Config, ConfigError, Environment};
 use crate::exchange::{
-    Admission, CallTicket, Command, Engine, Event, Load, Report, Shared, Warning,
+    Admission, CallTicket, Command, Engine, Exchange, Load, Report, Shared, StreamEvent, Warning,
 };
 use crate::model::{Headers, Millis, Properties, Reply, Responder, Response, StreamId};
 use crate::seal::{Random, SeedableRng};
@@ -37,8 +38,9 @@ use crate::store::redis::StoreReply;
 use crate::store::{self, Output, Store};
 
 pub use exclusive::Exclusive;
-use tap::Tap;
-pub use tap::{Chunk, Flow, SMALL_CHUNK};
+pub use response::{Chunk, Flow, SMALL_CHUNK};
+use response::{ResponseTracker, StreamHandle};
+use stream::Stream;
 
 /// What a worker needs from its host to start.
 pub struct Setup<'a, D> {
@@ -58,15 +60,6 @@ pub struct Worker {
     streams: FxHashMap<StreamId, Stream>,
 }
 
-enum Stream {
-    Held,
-    /// Its `Reply` is yet to be carried out.
-    Refused,
-    /// The filter or the proxy has answered it, so it will never go on.
-    Answered,
-    GoneOn(Tap),
-}
-
 /// What has become of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -79,13 +72,13 @@ pub enum Progress {
 
 impl Worker {
     pub fn new(setup: Setup<impl SharedData + Send + 'static>) -> Result<Self, ConfigError> {
-        let Setup {
-            config,
-            environment,
-            ..
-        } = setup;
-        let random = Random::from_seed(setup.seed);
-        let shared = Shared::new(Arc::clone(&config), environment, random, setup.unix_offset)?;
+        let (config, random) = (setup.config, Random::from_seed(setup.seed));
+        let shared = Shared::new(
+            Arc::clone(&config),
+            setup.environment,
+            random,
+            setup.unix_offset,
+        )?;
         let store = store::open(&config, setup.shared_data);
         let mut engine = Engine::new(shared);
         if let config::Store::Memory(_) = config.store {
@@ -95,16 +88,17 @@ impl Worker {
                     .into(),
             );
         }
-        (config.ineffective.iter()).for_each(|it| engine.outputs().log(it.to_string()));
-        let streams = FxHashMap::default();
+        for setting in &config.ineffective {
+            engine.outputs().log(setting.to_string());
+        }
         Ok(Self {
             engine,
             store,
-            streams,
+            streams: FxHashMap::default(),
         })
     }
 
-    /// Puts something between the worker and its store.
+    /// Wraps the worker's store, so that a test can watch it.
     pub fn map_store(mut self, wrap: impl FnOnce(Box<dyn Store>) -> Box<dyn Store>) -> Self {
         self.store = wrap(self.store);
         self
@@ -118,17 +112,17 @@ impl Worker {
         has_body: bool,
         properties: &dyn Properties,
     ) -> Admission {
-        let admission = self
-            .engine
-            .on_request(now, stream, headers, has_body, properties);
-        match admission {
-            Admission::Pass | Admission::Strip { watch: false, .. } => None,
+        let (admission, is_refused) =
+            (self.engine).on_request(now, stream, headers, has_body, properties);
+        let state = match admission {
+            Admission::Pass | Admission::Strip { watch: false, .. } => return admission,
             Admission::Watch | Admission::Strip { .. } => {
-                self.streams.insert(stream, Stream::GoneOn(Tap::watching()))
+                Stream::GoneOn(ResponseTracker::watching())
             }
-            Admission::Hold { .. } => self.streams.insert(stream, Stream::Held),
+            Admission::Hold { .. } if is_refused => Stream::Refused,
+            Admission::Hold { .. } => Stream::Held,
         };
-        self.note_refusal(stream);
+        self.streams.insert(stream, state);
         admission
     }
 
@@ -141,7 +135,7 @@ impl Worker {
     }
 
     pub fn is_guarded(&self, stream: StreamId) -> bool {
-        self.engine.is_guarded(stream)
+        self.engine.check(stream, Exchange::is_guarded)
     }
 
     /// Logs a fault that only the host can see, and that every request could meet.
@@ -149,21 +143,26 @@ impl Worker {
         self.engine.outputs().warn(now, kind, message);
     }
 
-    /// If not, the body need not be reported.
+    /// Whether the host must report the request's body.
     pub fn wants_request_body(&self, stream: StreamId) -> bool {
-        self.engine.wants_request_body(stream)
+        self.engine.check(stream, Exchange::wants_request_body)
     }
 
     /// With trailers, report an empty last chunk.
     pub fn on_request_body(&mut self, now: Millis, stream: StreamId, chunk: Vec<u8>, end: bool) {
+        let mut is_refused = false;
         if !chunk.is_empty() {
-            self.engine
-                .on_stream(now, stream, Event::RequestBody(chunk));
+            is_refused |= self
+                .engine
+                .on_stream(now, stream, StreamEvent::RequestBody(chunk));
         }
         if end {
-            self.engine.on_stream(now, stream, Event::RequestEnd);
+            is_refused |= self.engine.on_stream(now, stream, StreamEvent::RequestEnd);
         }
-        self.note_refusal(stream);
+        // The host can then drop the rest of the body at once, before Envoy's own limit is met.
+        if is_refused && let Some(held @ Stream::Held) = self.streams.get_mut(&stream) {
+            *held = Stream::Refused;
+        }
     }
 
     /// For any response but one that a command asked for. `read` is called only if the head matters,
@@ -177,17 +176,13 @@ impl Worker {
         read: impl FnOnce() -> Option<(Response, Responder)>,
         edit: impl FnMut(&str, Option<&str>),
     ) -> Flow {
-        match self.streams.get_mut(&stream) {
-            Some(Stream::GoneOn(tap)) => {
-                let head = read().map(|head| tap.heed(head, edit));
-                return tap.on_head(&mut self.engine, now, stream, end, head);
-            }
-            // The proxy has answered by itself, as on an idle timeout. Nothing was sent inline.
-            Some(held @ (Stream::Held | Stream::Refused)) => {
-                *held = Stream::Answered;
-                self.abandon(now, stream);
-            }
-            _ => {}
+        if let Some((tracker, exchange)) = self.response_of(now, stream) {
+            return tracker.on_head(exchange, end, read(), edit);
+        }
+        // The proxy has answered by itself, as on an idle timeout. Nothing was sent inline.
+        if let Some(held @ (Stream::Held | Stream::Refused)) = self.streams.get_mut(&stream) {
+            *held = Stream::Answered;
+            self.abandon(now, stream);
         }
         Flow::Pass
     }
@@ -199,9 +194,9 @@ impl Worker {
         chunk: &mut dyn Chunk,
         end: bool,
     ) -> Flow {
-        match self.streams.get_mut(&stream) {
-            Some(Stream::GoneOn(tap)) => tap.on_body(&mut self.engine, now, stream, chunk, end),
-            _ => Flow::Pass,
+        match self.response_of(now, stream) {
+            Some((tracker, exchange)) => tracker.on_body(exchange, chunk, end),
+            None => Flow::Pass,
         }
     }
 
@@ -213,18 +208,18 @@ impl Worker {
         read: impl FnOnce() -> Headers,
         remove: impl FnOnce(&str),
     ) -> Flow {
-        match self.streams.get_mut(&stream) {
-            Some(Stream::GoneOn(tap)) => {
-                tap.on_trailers(&mut self.engine, now, stream, read, remove)
-            }
-            _ => Flow::Pass,
+        match self.response_of(now, stream) {
+            Some((tracker, exchange)) => tracker.on_trailers(exchange, read, remove),
+            None => Flow::Pass,
         }
     }
 
     pub fn on_close(&mut self, now: Millis, stream: StreamId) {
         match self.streams.remove(&stream) {
             Some(Stream::Held) => self.abandon(now, stream),
-            Some(Stream::GoneOn(_)) => self.engine.on_stream(now, stream, Event::ClientLeft),
+            Some(Stream::GoneOn(_)) => {
+                _ = self.engine.on_stream(now, stream, StreamEvent::ClientLeft)
+            }
             Some(Stream::Refused | Stream::Answered) | None => {}
         }
     }
@@ -252,9 +247,9 @@ impl Worker {
     pub fn next_command(&mut self, now: Millis) -> Option<Command> {
         loop {
             self.submit_operations();
-            // A result's commands follow it at once, so a won claim never waits to be sent.
+            // Commands come before the next result, so a request that has won its key goes at once.
             if let Some(command) = self.engine.outputs().commands.pop_front() {
-                if self.carries_out(&command) {
+                if self.accepts(&command) {
                     return Some(command);
                 }
             } else if !self.take_store_output(now) && !self.engine.advance(now) {
@@ -268,10 +263,8 @@ impl Worker {
 
     /// For a host that must put the other commands off: store calls need not wait for them.
     pub fn next_store_call(&mut self, now: Millis) -> Option<Command> {
-        let Load {
-            in_flight, queued, ..
-        } = self.engine.load();
-        let (serial, call) = self.store.next_call(now, in_flight - queued)?;
+        let load = self.engine.load();
+        let (serial, call) = self.store.next_call(now, load.in_flight - load.queued)?;
         Some(Command::CallStore(serial, call))
     }
 
@@ -284,7 +277,7 @@ impl Worker {
     pub fn is_idle(&mut self) -> bool {
         let is_idle = self.load() == Load::default() && !self.has_work() && self.store.is_idle();
         if is_idle {
-            self.engine.rest();
+            self.engine.on_idle();
         }
         is_idle
     }
@@ -293,47 +286,45 @@ impl Worker {
         self.engine.load()
     }
 
-    /// So that the host drops the rest of a body at once, before the proxy's own limit is met.
-    fn note_refusal(&mut self, stream: StreamId) {
-        if matches!(self.engine.outputs().commands.back(), Some(Command::Reply(to, _) | Command::LocalReply(to, _)) if *to == stream)
-            && let Some(held @ Stream::Held) = self.streams.get_mut(&stream)
-        {
-            *held = Stream::Refused;
-        }
+    /// `None` unless the request has gone on to the service.
+    fn response_of(
+        &mut self,
+        now: Millis,
+        stream: StreamId,
+    ) -> Option<(&mut ResponseTracker, StreamHandle<'_>)> {
+        let Stream::GoneOn(tracker) = self.streams.get_mut(&stream)? else {
+            return None;
+        };
+        let engine = &mut self.engine;
+        Some((
+            tracker,
+            StreamHandle {
+                engine,
+                now,
+                stream,
+            },
+        ))
     }
 
-    /// Ends a stream that was still held. If its `Resume` is on the way, it goes nowhere.
+    /// Ends a stream that was still held. Its `Resume` may be waiting to be carried out, and the
+    /// engine must then learn that the request was never sent.
     fn abandon(&mut self, now: Millis, stream: StreamId) {
-        if self.engine.runs_inline(stream) {
-            let unsent = Event::ResponseHead(Response::default(), Responder::ProxyNothingSent);
+        if self.engine.check(stream, Exchange::runs_inline) {
+            let unsent =
+                StreamEvent::ResponseHead(Response::default(), Responder::ProxyNothingSent);
             self.engine.on_stream(now, stream, unsent);
         }
-        self.engine.on_stream(now, stream, Event::ClientLeft);
+        self.engine.on_stream(now, stream, StreamEvent::ClientLeft);
     }
 
-    /// Moves a stream on as a command will. False if the stream is past it.
-    fn carries_out(&mut self, command: &Command) -> bool {
-        let stream = match command {
-            Command::Call(..) | Command::CallStore(..) => return true,
-            Command::Reply(it, _)
-            | Command::LocalReply(it, _)
-            | Command::Abort(it, _)
-            | Command::Resume(it, _)
-            | Command::ResumeResponse(it) => it,
+    /// False if the command's stream has closed or is past it.
+    fn accepts(&mut self, command: &Command) -> bool {
+        let Some(stream) = command.stream() else {
+            return true;
         };
-        match (command, self.streams.get_mut(stream)) {
-            (
-                Command::Reply(..) | Command::LocalReply(..),
-                Some(held @ (Stream::Held | Stream::Refused)),
-            ) => *held = Stream::Answered,
-            (Command::Resume(..), Some(held @ Stream::Held)) => {
-                *held = Stream::GoneOn(Tap::new(self.engine.is_guarded(*stream)))
-            }
-            (Command::Abort(..), Some(gone_on @ Stream::GoneOn(_))) => *gone_on = Stream::Answered,
-            (Command::ResumeResponse(_), Some(Stream::GoneOn(tap))) => tap.resume(),
-            _ => return false,
-        }
-        true
+        let is_guarded = || self.engine.check(stream, Exchange::is_guarded);
+        let state = self.streams.get_mut(&stream);
+        state.is_some_and(|state| state.accept(command, is_guarded))
     }
 
     fn submit_operations(&mut self) {

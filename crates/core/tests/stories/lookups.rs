@@ -50,7 +50,7 @@ fn many_retries_on_one_worker_share_one_lookup_and_one_of_them_runs() {
         world.header_sent(retries[0], "idempotency-attempt"),
         Some("2")
     );
-    let runs = [first, retries[0]].map(|it| world.header_sent(it, "idempotency-run"));
+    let runs = [first, retries[0]].map(|client| world.header_sent(client, "idempotency-run"));
     assert_ne!(runs[0], runs[1]);
 }
 

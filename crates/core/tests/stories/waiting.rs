@@ -38,7 +38,10 @@ fn when_the_key_is_freed_one_waiter_runs_and_the_rest_wait_for_it() {
     world.service_answers(first, 500, "oops");
     world.wait(SECOND);
     assert_eq!(world.runs(), 2);
-    let heir = waiters.iter().find(|it| world.is_sent(**it)).unwrap();
+    let heir = waiters
+        .iter()
+        .find(|waiter| world.is_sent(**waiter))
+        .unwrap();
     world.service_answers(*heir, 201, "paid");
     world.wait(50);
     assert_eq!(world.how_many_see(&waiters, "201 paid, replayed"), 2);

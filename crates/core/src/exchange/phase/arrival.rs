@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::sender::Sender;
-use crate::config::{Config, Mode, Policy};
+use crate::config::{Mode, Policy};
 use crate::exchange::interface::{Counter, Report, Tally};
 use crate::exchange::outputs::Warning;
 use crate::exchange::reservation::Reservation;
 use crate::exchange::shared::Shared;
-use crate::exchange::step::{Client, Party, Path, Step};
+use crate::exchange::step::{Client, Delivery, RequestContext, Step};
 use crate::exchange::transition::Identity;
 use crate::model::caller::{Presence, Unidentifiable};
 use crate::model::fingerprint;
@@ -23,8 +23,9 @@ use crate::model::{
 pub struct Arrival {
     key: Option<Result<Key, KeyError>>,
     sender: Result<Sender, Unidentifiable>,
-    named: Option<(RecordId, Key)>,
-    /// What only the proxy can tell, and only now.
+    /// Set once a key in the headers has been checked.
+    identified: Option<(RecordId, Key)>,
+    /// These go into the record. The host can read them only while it reports the headers.
     route: Text,
     service: Text,
     label: Text,
@@ -37,7 +38,7 @@ impl Arrival {
         stream: StreamId,
         headers: Headers,
         properties: &dyn Properties,
-    ) -> Option<(Party, Self)> {
+    ) -> Option<(RequestContext, Self)> {
         let target = Target::of(&headers);
         let policy = Arc::clone(shared.config.policy_for(&target, properties));
         if !policy.covers(target.method) {
@@ -75,7 +76,7 @@ impl Arrival {
             label,
         ]
         .map(|text| Text::new(&text.unwrap_or_default()));
-        let party = Party {
+        let request = RequestContext {
             stream,
             client: if observed {
                 Client::Watched
@@ -83,27 +84,25 @@ impl Arrival {
                 Client::Held
             },
             caller: (sender.as_ref().map(|sender| sender.caller.id())).unwrap_or_default(),
-            path: path(&shared.config, &policy, &headers, properties),
+            delivery: delivery(&policy, &headers, properties),
             policy,
             headers,
         };
-        Some((
-            party,
-            Self {
-                key,
-                sender,
-                named: None,
-                route,
-                service,
-                label,
-            },
-        ))
+        let arrival = Self {
+            key,
+            sender,
+            identified: None,
+            route,
+            service,
+            label,
+        };
+        Some((request, arrival))
     }
 
     /// Refuses at once what the headers rule out.
     pub fn check_headers(&mut self, step: &mut Step) -> Result<(), Box<Problem>> {
         match self.key.take() {
-            Some(key) => self.named = Some(self.identify(step, key)?),
+            Some(key) => self.identified = Some(self.identify(step, key)?),
             None if !step.policy().key_rule.reads_body() => {
                 return Err(key_missing(step.policy()));
             }
@@ -118,10 +117,10 @@ impl Arrival {
         step: &mut Step,
         body: &[u8],
     ) -> Result<Option<(RecordId, Key)>, Box<Problem>> {
-        if let Some(named) = self.named.take() {
+        if let Some(named) = self.identified.take() {
             return Ok(Some(named));
         }
-        if let Some(key) = (step.policy().key_rule.find(&step.party.headers, body)).transpose() {
+        if let Some(key) = (step.policy().key_rule.find(&step.request.headers, body)).transpose() {
             return self.identify(step, key).map(Some);
         }
         step.count(Counter::BodyWithoutKey);
@@ -139,35 +138,35 @@ impl Arrival {
         body: &[u8],
         first_sent: Option<Millis>,
     ) -> Identity {
-        let (policy, party) = (step.policy(), &*step.party);
+        let (policy, request) = (step.policy(), &*step.request);
         let (rule, ignored) = (policy.fingerprint, &policy.fingerprint_ignore);
-        let (mut print, checksum) = fingerprint::of(&party.headers, body, key, rule, ignored);
-        if party.path == Path::Unrouted {
-            print = fingerprint::without_route(&print);
+        let (mut digest, checksum) = fingerprint::of(&request.headers, body, key, rule, ignored);
+        if request.delivery == Delivery::Unrouted {
+            digest = fingerprint::without_route(&digest);
         }
-        if party.is_call() {
-            print = fingerprint::of_call(&print);
+        if request.is_grpc_call() {
+            digest = fingerprint::of_call(&digest);
         }
         let details = self.details(step, key, checksum);
         let sender = self.sender.as_ref().ok();
         if let (KeyScope::Global, Some(sender)) = (policy.key_scope, sender) {
-            print = fingerprint::with_owner(print, &sender.caller, &id);
+            digest = fingerprint::with_owner(digest, &sender.caller, &id);
         }
         let is_reserved = policy.reserves_random_keys() && key.is_random();
         Identity {
             id,
-            fingerprint: print,
+            fingerprint: digest,
             first_sent,
             details,
             reservation: sender.filter(|_| is_reserved).map(|sender| {
-                let place = policy.scope().reservation_id(key, &party.headers);
+                let place = policy.scope().reservation_id(key, &request.headers);
                 Reservation::new(place, sender.holder(id, key))
             }),
         }
     }
 
     fn details(&mut self, step: &Step, key: &Key, body_checksum: u32) -> Details {
-        let (rule, headers) = (&step.policy().key_rule, &step.party.headers);
+        let (rule, headers) = (&step.policy().key_rule, &step.request.headers);
         let credentials = self.sender.as_ref().ok();
         let credentials = credentials.and_then(|sender| sender.credentials.as_ref());
         let mut details = Details {
@@ -180,6 +179,7 @@ impl Arrival {
             had_lookup: step.policy().lookup.is_some(),
             ..Details::of_request(headers, rule)
         };
+        // A record must not reveal its key.
         for text in [&mut details.label, &mut details.request_id] {
             if key.includes(text.as_bytes()) || rule.is_sent_as(headers, text.as_bytes()) {
                 *text = Text::default();
@@ -194,12 +194,10 @@ impl Arrival {
         key: Result<Key, KeyError>,
     ) -> Result<(RecordId, Key), Box<Problem>> {
         let key = key.map_err(|error| {
-            Problem::because(
-                Code::KeyInvalid,
-                format!("The key is invalid: {}.", error.cause()),
-            )
+            let cause = format!("The key is invalid: {}.", error.cause());
+            Problem::because(Code::KeyInvalid, cause)
         })?;
-        // Taking either caller as it is would let it share responses with others.
+        // A caller that cannot be read, or a token with no subject, would share others' responses.
         let missing = |cause| Box::new(Problem::because(Code::CallerMissing, cause));
         let sender = (self.sender.as_ref()).map_err(|fault| missing(fault.cause()))?;
         let caller = &sender.caller;
@@ -223,21 +221,20 @@ impl Arrival {
             }
         }
         let scope = step.policy().scope();
-        Ok((scope.record_id(caller, &key, &step.party.headers), key))
+        Ok((scope.record_id(caller, &key, &step.request.headers), key))
     }
 }
 
-/// The origin is for requests that it would treat as their own listener does.
-fn path(config: &Config, policy: &Policy, headers: &Headers, properties: &dyn Properties) -> Path {
+/// A request is detached only if the origin would treat it as its own listener does.
+fn delivery(policy: &Policy, headers: &Headers, properties: &dyn Properties) -> Delivery {
     match &policy.forward {
-        _ if policy.mode == Mode::Observe => Path::Inline,
-        Some(_) if !properties.has_route() => Path::Unrouted,
-        Some(_) if headers.is_upgrade() => Path::Inline,
-        Some(_) if config.picks_foreign_origin(&Target::of(headers), properties) => Path::Inline,
-        Some(forward) => Path::Detached(Arc::clone(forward)),
+        _ if policy.mode == Mode::Observe => Delivery::Inline,
+        Some(_) if !properties.has_route() => Delivery::Unrouted,
+        Some(_) if headers.is_upgrade() => Delivery::Inline,
+        Some(forward) => Delivery::Detached(Arc::clone(forward)),
         // An upgrade's client goes on talking, so it cannot be ignored.
-        None if policy.guard && !headers.is_upgrade() => Path::Guarded,
-        None => Path::Inline,
+        None if policy.guard && !headers.is_upgrade() => Delivery::Guarded,
+        None => Delivery::Inline,
     }
 }
 

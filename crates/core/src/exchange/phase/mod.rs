@@ -2,13 +2,9 @@
 //! builds another phase.
 
 mod arrival;
-mod asking;
-mod bid;
 mod claim;
-mod failure;
 mod queued;
 mod reading;
-mod redirects;
 mod replay;
 mod resend;
 mod reserving;
@@ -17,11 +13,10 @@ mod sender;
 mod settlement;
 
 pub use arrival::Arrival;
-pub use asking::Asked;
-pub use claim::Claim;
+pub use claim::{Claim, PastLookup};
 pub use queued::Queued;
 pub use reading::Reading;
 pub use replay::Replay;
 pub use reserving::Reserving;
 pub use run::Run;
-pub use settlement::{Marks, Settlement, answer_detached};
+pub use settlement::{OriginCheckResult, Settlement, answer_detached};

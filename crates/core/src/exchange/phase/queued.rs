@@ -12,7 +12,7 @@ use crate::model::{Code, Millis, Problem, first_sent};
 const MAX_WAIT: Millis = 5000;
 /// The claims ahead of it may each take `store_timeout`, so it waits at least this many of those.
 const STORE_TIMEOUTS: Millis = 3;
-/// A large body may have others like it ahead, so it waits a millisecond more for each of these.
+/// A large body may have others like it ahead, so it waits a millisecond more for each this many bytes.
 const BYTES_PER_MILLISECOND: usize = 4 << 10;
 
 pub struct Queued {
@@ -37,10 +37,10 @@ impl Queued {
             Ok(None) => return Transition::NoKey,
             Err(problem) => return Transition::Refuse(problem),
         };
-        let note = Report::Record(step.party.stream, id);
+        let note = Report::Record(step.request.stream, id);
         step.shared.out.reports.push_back(note);
         let name = step.policy().first_sent_header.as_deref();
-        let date = name.map(|it| first_sent::read(&step.party.headers, it, step.unix_time()));
+        let date = name.map(|name| first_sent::read(&step.request.headers, name, step.unix_time()));
         let first_sent = match date.transpose() {
             Ok(date) => date.flatten(),
             Err(cause) => return Transition::refuse(Problem::because(Code::KeyInvalid, cause)),

@@ -1,9 +1,10 @@
-//! The body is arriving.
+//! The Reading phase: gathers the request's body, within `max_request_size` and `body_timeout`.
+//! The headers are held too, or a duplicate could start to run.
 
 use super::arrival::Arrival;
 use crate::exchange::capture::{Buffer, Overflow};
 use crate::exchange::outputs::Warning;
-use crate::exchange::step::{Client, Party, Path, Step};
+use crate::exchange::step::{Client, Delivery, RequestContext, Step};
 use crate::exchange::transition::Transition;
 use crate::model::grpc::{Messages, UNARY_PAUSE};
 use crate::model::{Code, Millis, Problem};
@@ -21,29 +22,29 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn new(now: Millis, party: &Party, arrival: Arrival, has_body: bool) -> Self {
-        let declared = party.headers.number("content-length");
-        let length = declared.map_or(0, |it| it.try_into().unwrap_or(usize::MAX));
+    pub fn new(now: Millis, request: &RequestContext, arrival: Arrival, has_body: bool) -> Self {
+        let declared = request.headers.number("content-length");
+        let length = declared.map_or(0, |length| length.try_into().unwrap_or(usize::MAX));
         Self {
-            deadline: now + party.policy.body_timeout,
-            unary_until: party.is_call().then_some(now + UNARY_PAUSE),
+            deadline: now + request.policy.body_timeout,
+            unary_until: request.is_grpc_call().then_some(now + UNARY_PAUSE),
             arrival,
-            body: Buffer::new(party.policy.max_request_size, declared),
+            body: Buffer::new(request.policy.max_request_size, declared),
             declared,
             ends_after: match has_body {
-                true => party.headers.is_upgrade().then_some(length),
+                true => request.headers.is_upgrade().then_some(length),
                 false => Some(0),
             },
         }
     }
 
-    pub fn on_headers(&mut self, step: &mut Step, has_room: bool) -> Transition {
+    pub fn on_headers(&mut self, step: &mut Step, has_memory: bool) -> Transition {
         if let Err(problem) = self.arrival.check_headers(step) {
             return Transition::Refuse(problem);
         }
         if (self.declared).is_some_and(|length| length > step.policy().max_request_size as u64) {
             overflow(step, Overflow::Limit)
-        } else if !has_room {
+        } else if !has_memory {
             overflow(step, Overflow::Budget)
         } else {
             self.progress()
@@ -54,10 +55,10 @@ impl Reading {
         if let Some(length) = self.ends_after {
             chunk.truncate(length.saturating_sub(self.body.bytes.len()));
         }
-        if let Err(cause) = self.body.append(chunk, step.room) {
+        if let Err(cause) = self.body.append(chunk, step.allowance) {
             return overflow(step, cause);
         }
-        if step.party.is_call() {
+        if step.request.is_grpc_call() {
             self.unary_until = match Messages::of(&self.body.bytes) {
                 Messages::Several => return Transition::refuse(Code::CallNotUnary),
                 Messages::Unfinished => None,
@@ -79,7 +80,7 @@ impl Reading {
         let mut cause = "The body did not arrive in time.";
         if is_held && size == 0 {
             let mut expect = "";
-            if step.party.headers.get("expect").is_some() {
+            if step.request.headers.get("expect").is_some() {
                 cause =
                     "No body arrived. This proxy cannot send 100 Continue, so do not wait for it.";
                 expect = " This one has `Expect`, which a held request cannot answer while \
@@ -91,7 +92,7 @@ impl Reading {
                  this module with {{\"role\": \"reader\"}} directly before the filter.{expect}"
             );
             step.warn(Warning::NoBody, line);
-        } else if is_held && step.party.path == Path::Inline {
+        } else if is_held && step.request.delivery == Delivery::Inline {
             let line = format_args!(
                 "a body stopped after {size} bytes. Behind a reader, an inline body must fit \
                  in the listener's per_connection_buffer_limit_bytes: if large bodies always \

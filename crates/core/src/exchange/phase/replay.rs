@@ -1,10 +1,10 @@
 //! A stored response, made to suit the request that it answers. A large one waits for its turn.
 
+use crate::exchange::capacity::ReplayBody;
 use crate::exchange::interface::Counter;
-use crate::exchange::room::Body;
 use crate::exchange::step::{Client, Step};
 use crate::exchange::transition::Transition;
-use crate::exchange::verdict::Stored;
+use crate::exchange::verdict::StoredResponse;
 use crate::model::coding::Coding;
 use crate::model::{Headers, Millis, Response};
 
@@ -12,21 +12,22 @@ const MAX_WAIT: Millis = 30_000;
 
 pub struct Replay {
     pub deadline: Millis,
-    pub body: Body,
+    pub body: ReplayBody,
     response: Response,
     lacks_route_headers: bool,
-    /// Decoded only as it goes out, so that waiters share the stored body.
+    /// A content coding that this client does not accept. The body is decoded only as it goes out,
+    /// so that the replays which wait can share it.
     unwanted: Option<Coding>,
 }
 
 impl Replay {
-    pub fn new(step: &Step, stored: Stored) -> Self {
+    pub fn new(step: &Step, stored: StoredResponse) -> Self {
         let response = stored.response;
         let is_held = step.client() == Client::Held;
-        let unwanted = Coding::unwanted(&response, &step.party.headers).filter(|_| is_held);
-        let mut body = Body::of(&response);
+        let unwanted = Coding::unwanted(&response, &step.request.headers).filter(|_| is_held);
+        let mut body = ReplayBody::of(&response);
         if unwanted.is_some() {
-            body.weight = step.policy().max_response_size;
+            body.sent_size = step.policy().max_response_size;
         }
         Self {
             deadline: step.now + MAX_WAIT,
@@ -44,18 +45,17 @@ impl Replay {
         }
         let (edits, mark) = (&policy.replay_headers, policy.replay_header.iter());
         let replaced = mark.clone().chain(&edits.drop).chain(&edits.echo);
-        let is_among = |name: &[u8], it: &String| it.as_bytes() == name;
-        let kept = (response.headers.iter())
-            .filter(|line| !replaced.clone().any(|it| is_among(line.0, it)));
+        let is_replaced = |name: &[u8]| replaced.clone().any(|other| other.as_bytes() == name);
+        let kept = (response.headers.iter()).filter(|(name, _)| !is_replaced(name));
         let echoed = edits.echo.iter().flat_map(|name| {
-            let lines = step.party.headers.iter();
-            lines.filter(move |line| is_among(line.0, name))
+            let lines = step.request.headers.iter();
+            lines.filter(move |(sent, _)| *sent == name.as_bytes())
         });
         let marks = mark.map(|name| (name.as_bytes(), &b"true"[..]));
         response.headers = Headers::from_lines(kept.chain(echoed).chain(marks));
         step.conclude(Counter::Replayed);
         // Envoy would turn its own reply to a gRPC request into an error.
-        match self.lacks_route_headers && !step.party.headers.is_grpc() {
+        match self.lacks_route_headers && !step.request.headers.is_grpc() {
             true => step.reply_locally(response),
             false => step.reply(response),
         }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::config::Forward;
-use crate::exchange::interface::{CallTicket, Command, HeaderEdits, Purpose};
+use crate::exchange::interface::{HeaderEdits, Purpose};
 use crate::exchange::step::Step;
 use crate::model::{Callout, Millis, Request};
 
@@ -20,8 +20,8 @@ pub struct Resend {
     edits: HeaderEdits,
     body: Vec<u8>,
     count: u8,
-    /// Until then the lease is alive whether or not it has been renewed, so no lookup can have been
-    /// told that this run will never come.
+    /// No resend goes after this. Until then the lease is alive even if no renewal has worked, so the
+    /// service cannot have told a lookup that this run did not happen.
     until: Millis,
     /// When the next is due.
     pub due: Option<Millis>,
@@ -39,7 +39,7 @@ impl Resend {
         }
     }
 
-    /// False if there will be none.
+    /// Plans the next resend. False if there have been too many, or it would be too late.
     pub fn schedule(&mut self, step: &Step) -> bool {
         let due = step.now + PAUSE_STEP * Millis::from(self.count);
         self.due = (self.count < MAX_RESENDS && due < self.until).then_some(due);
@@ -48,20 +48,20 @@ impl Resend {
     }
 
     /// `None` if its time has passed, as after a freeze.
-    pub fn send(&mut self, step: &mut Step) -> Option<Sent> {
+    pub fn send(&mut self, step: &mut Step) -> Option<Forwarded> {
         self.due = None;
         (step.now < self.until).then(|| forward(step, &self.to, &self.edits, self.body.clone()))
     }
 }
 
-pub struct Sent {
+pub struct Forwarded {
     pub serial: u64,
     pub overdue_at: Millis,
 }
 
 /// Sends the request to an origin.
-pub fn forward(step: &mut Step, to: &Forward, edits: &HeaderEdits, body: Vec<u8>) -> Sent {
-    let mut headers = step.party.headers.clone();
+pub fn forward(step: &mut Step, to: &Forward, edits: &HeaderEdits, body: Vec<u8>) -> Forwarded {
+    let mut headers = step.request.headers.clone();
     edits.remove.iter().for_each(|name| headers.remove(name));
     (edits.add.iter()).for_each(|(name, value)| headers.push(name, value));
     let callout = Callout {
@@ -69,11 +69,9 @@ pub fn forward(step: &mut Step, to: &Forward, edits: &HeaderEdits, body: Vec<u8>
         request: Request { headers, body },
         timeout: to.timeout,
     };
-    let purpose = Purpose::Forward(step.party.stream);
-    let serial = step.shared.out.next_serial();
-    step.command(Command::Call(CallTicket { purpose, serial }, callout));
-    Sent {
-        serial,
+    let purpose = Purpose::Forward(step.request.stream);
+    Forwarded {
+        serial: step.shared.out.call_out(purpose, callout),
         overdue_at: step.now + to.timeout + Callout::GRACE,
     }
 }

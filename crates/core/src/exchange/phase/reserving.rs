@@ -9,40 +9,39 @@
 //!
 //! Each write is a swap on what was read, so of two requests that race, one finds the other's.
 
-use super::failure::refusal;
 use crate::exchange::interface::Counter;
+use crate::exchange::operation::{AwaitedOperation, OpenedResult};
 use crate::exchange::permit::{Permit, marker_life};
-use crate::exchange::reservation::{Paired, Reservation, finding};
-use crate::exchange::step::{Call, Client, Step};
+use crate::exchange::reservation::{PairedWrite, Reservation};
+use crate::exchange::step::{Client, Step};
 use crate::exchange::transition::Transition;
-use crate::exchange::verdict::Finding;
 use crate::model::{Code, Holder, Millis, Problem, Record, RecordId, STAMP_LEN, Stamp, State};
-use crate::store::{Command, NEVER, Prior, StoreResult, Ticket, Write};
+use crate::store::{self, NEVER, Prior, StoreResult, Ticket, Write};
 
-/// A reservation that changes under this many calls in a row counts as in progress.
-const MAX_CALLS: u8 = 8;
+/// A reservation that changes under this many operations in a row counts as in progress.
+const MAX_OPERATIONS: u8 = 8;
 
 pub struct Reserving {
     pub body: Vec<u8>,
     pub permit: Box<Permit>,
     reservation: Reservation,
-    awaited: Option<(Call, Awaited)>,
-    calls: u8,
+    awaited: Option<(AwaitedOperation, Goal)>,
+    operations: u8,
     /// Later than this, the run would start with too little of its lease.
     usable_until: Millis,
     /// Another record has been seen to hold the key, so `fail_open` does not apply.
     contested: bool,
 }
 
-enum Awaited {
-    /// The write that went out with the claim.
-    Paired {
+/// What the operation that is out is for.
+enum Goal {
+    /// Writes the reservation. See [`PairedWrite`] for when that is trusted.
+    Reserve {
         write: Write,
         trusted_until: Millis,
     },
-    Write(Write),
-    RivalRecord(Rival),
-    Marker(Rival),
+    ReadRival(Rival),
+    MarkRival(Rival),
 }
 
 /// Another record that the key is reserved for.
@@ -60,7 +59,7 @@ impl Reserving {
             permit,
             reservation,
             awaited: None,
-            calls: 0,
+            operations: 0,
             usable_until: step.now + step.longest_claim(),
             contested: false,
         }
@@ -70,81 +69,91 @@ impl Reserving {
         let Some(paired) = self.reservation.paired.take() else {
             return self.write(step, self.reservation.holder, None);
         };
-        let Paired {
+        let PairedWrite {
+            awaited,
             write,
+            result,
             trusted_until,
-            ..
         } = paired;
-        let awaited = Awaited::Paired {
+        let goal = Goal::Reserve {
             write,
             trusted_until,
         };
-        match paired.finding {
-            Some(finding) => self.on_found(step, awaited, finding),
+        match result {
+            Some(result) => self.advance(step, awaited.record, goal, result),
             None => {
-                self.awaited = Some((paired.call, awaited));
+                self.awaited = Some((awaited, goal));
                 Transition::Stay
             }
         }
     }
 
     pub fn deadline(&self) -> Option<Millis> {
-        self.awaited.as_ref().map(|(call, _)| call.deadline)
+        self.awaited.as_ref().map(|(awaited, _)| awaited.deadline)
     }
 
     pub fn awaits(&self, ticket: Ticket) -> bool {
-        (self.awaited.as_ref()).is_some_and(|(call, _)| call.ticket == ticket)
+        matches!(&self.awaited, Some((awaited, _)) if awaited.ticket == ticket)
     }
 
     /// `None` is a timeout.
     pub fn on_result(&mut self, step: &mut Step, result: Option<&StoreResult>) -> Transition {
-        let Some((call, awaited)) = self.awaited.take() else {
+        let Some((awaited, goal)) = self.awaited.take() else {
             return Transition::Stay;
         };
-        let finding = finding(step, call, &self.subject_of(&awaited), result);
-        self.on_found(step, awaited, finding)
+        let result = awaited.open(step.shared, step.now, result.cloned());
+        self.advance(step, awaited.record, goal, result)
     }
 
-    fn on_found(&mut self, step: &mut Step, awaited: Awaited, finding: Finding) -> Transition {
-        use Awaited::*;
-        let finding = match (finding, &awaited) {
-            // The store got the same call twice.
-            (Finding::Record(found, _), Paired { write, .. } | Write(write))
+    /// Takes the result of an operation on the record `id`.
+    fn advance(
+        &mut self,
+        step: &mut Step,
+        id: RecordId,
+        goal: Goal,
+        result: OpenedResult,
+    ) -> Transition {
+        use Goal::*;
+        use OpenedResult::{Absent, Record, Written};
+        let result = match (result, &goal) {
+            // The store got the same write twice.
+            (Record(found, _), Reserve { write, .. })
                 if Stamp::of(&write.value) == Some(found.stamp) =>
             {
-                Finding::Written
+                Written
             }
-            (finding, _) => finding,
+            (result, _) => result,
         };
-        match (awaited, finding) {
+        match (goal, result) {
             (
-                Paired {
+                Reserve {
                     write,
                     trusted_until,
                 },
-                Finding::Written,
-            ) if step.now >= trusted_until => {
-                self.write(step, self.reservation.holder, Some(&write.value))
-            }
-            (Paired { write, .. } | Write(write), Finding::Written) => self.hold(step, write),
-            (Paired { .. } | Write(_), Finding::Record(found, _)) => self.contest(step, &found),
+                Written,
+            ) => match step.now < trusted_until {
+                true => self.hold(step, write),
+                false => self.write(step, self.reservation.holder, Some(&write.value)),
+            },
+            (Reserve { .. }, Record(found, _)) => self.contest(step, &found),
 
-            (RivalRecord(rival), Finding::Absent) => self.leave_marker(step, rival, None),
-            (RivalRecord(rival), Finding::Record(found, left)) if is_free(&found) => {
+            (ReadRival(rival), Absent) => self.leave_marker(step, rival, None),
+            (ReadRival(rival), Record(found, left)) if is_free(&found) => {
                 self.leave_marker(step, rival, Some((found, left.unwrap_or(0))))
             }
-            (Marker(rival), Finding::Written) => {
+            (MarkRival(rival), Written) => {
                 self.write(step, self.reservation.holder, Some(&rival.reservation))
             }
-            (Marker(rival), Finding::Record(found, _)) if is_free(&found) => {
-                self.call(step, Command::Read, RivalRecord(rival))
+            (MarkRival(rival), Record(found, _)) if is_free(&found) => {
+                self.submit(step, store::Command::Read, ReadRival(rival))
             }
-            (RivalRecord(_) | Marker(_), Finding::Record(..)) => mismatch(),
+            (ReadRival(_) | MarkRival(_), Record(..)) => mismatch(),
 
-            (awaited, failure) => self.give_up(step, self.subject_of(&awaited), &failure),
+            (_, failure) => self.give_up(step, id, &failure),
         }
     }
 
+    /// Decides what to do about a reservation that is already there.
     fn contest(&mut self, step: &mut Step, found: &Record) -> Transition {
         let (stamp, ours) = (found.stamp_bytes(), self.reservation.holder);
         let theirs = match found.details.holder {
@@ -161,13 +170,13 @@ impl Reserving {
             reservation: stamp,
         };
         match theirs.record.map(rival) {
-            Some(rival) => self.call(step, Command::Read, Awaited::RivalRecord(rival)),
+            Some(rival) => self.submit(step, store::Command::Read, Goal::ReadRival(rival)),
             None => mismatch(),
         }
     }
 
-    /// The rival's claim may still be on its way, and it would count with the reservation that it has
-    /// already written. A marker makes it fail, so that the rival has to come here too.
+    /// The rival's claim may still be on its way. If it landed, the rival would run on the strength of
+    /// the reservation that it wrote before. A marker fails that claim, so the rival must reserve anew.
     fn leave_marker(
         &mut self,
         step: &mut Step,
@@ -179,24 +188,28 @@ impl Reserving {
             Some((marker, left)) => {
                 let prior = Prior::new(&marker.stamp_bytes(), NEVER);
                 let life = left.max(marker_life(ttl));
-                Command::Swap(step.shared.seal(&rival.record, &marker, life), Some(prior))
+                store::Command::Swap(step.shared.seal(&rival.record, &marker, life), Some(prior))
             }
             None => {
                 let marker = Record::blank(State::Released, step.shared.new_token(), ttl);
-                Command::Create(step.shared.seal(&rival.record, &marker, marker_life(ttl)))
+                store::Command::Create(step.shared.seal(&rival.record, &marker, marker_life(ttl)))
             }
         };
-        self.call(step, command, Awaited::Marker(rival))
+        self.submit(step, command, Goal::MarkRival(rival))
     }
 
-    /// `prior` is how the reservation that it replaces starts.
+    /// `prior` starts with the stamp of the reservation that this one replaces.
     fn write(&mut self, step: &mut Step, holder: Holder, prior: Option<&[u8]>) -> Transition {
         let write = self.reservation.seal(step, holder, &self.permit);
         let command = match prior {
-            Some(prior) => Command::Swap(write.clone(), Some(Prior::new(prior, NEVER))),
-            None => Command::Create(write.clone()),
+            Some(prior) => store::Command::Swap(write.clone(), Some(Prior::new(prior, NEVER))),
+            None => store::Command::Create(write.clone()),
         };
-        self.call(step, command, Awaited::Write(write))
+        let goal = Goal::Reserve {
+            write,
+            trusted_until: Millis::MAX,
+        };
+        self.submit(step, command, goal)
     }
 
     fn hold(&mut self, step: &mut Step, write: Write) -> Transition {
@@ -207,34 +220,31 @@ impl Reserving {
         self.go_on(step)
     }
 
-    /// A rival that ran may have lost its record while this request was reserving.
+    /// Refuses a dated request that has expired meanwhile: a rival that ran may now have no record.
     fn go_on(&self, step: &Step) -> Transition {
         match (self.reservation.expires_at).is_some_and(|at| at <= step.unix_time()) {
-            true => Transition::Yield(Box::new(Code::RequestExpired.into())),
+            true => Transition::GiveBack(Box::new(Code::RequestExpired.into())),
             false => Transition::Reserved,
         }
     }
 
-    fn call(&mut self, step: &mut Step, command: Command, awaited: Awaited) -> Transition {
-        if self.calls == MAX_CALLS || step.client() == Client::Gone {
+    fn submit(&mut self, step: &mut Step, command: store::Command, goal: Goal) -> Transition {
+        if self.operations == MAX_OPERATIONS || step.client() == Client::Gone {
             return busy();
         }
-        self.calls += 1;
-        let call = step.call_to_claim(self.subject_of(&awaited), command);
-        self.awaited = Some((call, awaited));
+        self.operations += 1;
+        let id = match &goal {
+            Goal::Reserve { .. } => self.reservation.id,
+            Goal::ReadRival(rival) | Goal::MarkRival(rival) => rival.record,
+        };
+        self.awaited = Some((step.submit_for_claim(id, command), goal));
         Transition::Stay
     }
 
-    fn subject_of(&self, awaited: &Awaited) -> RecordId {
-        match awaited {
-            Awaited::Paired { .. } | Awaited::Write(_) => self.reservation.id,
-            Awaited::RivalRecord(rival) | Awaited::Marker(rival) => rival.record,
-        }
-    }
-
     /// The store is failing, so the client does not wait for the record to be given back.
-    fn give_up(&mut self, step: &mut Step, id: RecordId, failure: &Finding) -> Transition {
-        if matches!(failure, Finding::Failed(_)) && step.policy().fail_open && !self.contested {
+    fn give_up(&mut self, step: &mut Step, id: RecordId, failure: &OpenedResult) -> Transition {
+        if matches!(failure, OpenedResult::Failed(_)) && step.policy().fail_open && !self.contested
+        {
             let next = self.go_on(step);
             if matches!(next, Transition::Reserved) {
                 step.count(Counter::FailedOpen);
@@ -242,7 +252,7 @@ impl Reserving {
             return next;
         }
         self.permit.withdraw(step, None);
-        Transition::refuse(refusal(step, &id, failure))
+        Transition::refuse(step.store_problem(&id, failure))
     }
 }
 
@@ -250,11 +260,11 @@ fn is_free(record: &Record) -> bool {
     record.stamp.state == State::Released
 }
 
-/// It names no record: the id of another caller's is a hash of that caller's credentials.
+/// It names no record, because the id of another caller's record is a hash of that caller's credentials.
 fn mismatch() -> Transition {
-    Transition::Yield(Box::new(Problem::from(Code::CallerMismatch)))
+    Transition::GiveBack(Box::new(Problem::from(Code::CallerMismatch)))
 }
 
 fn busy() -> Transition {
-    Transition::Yield(Box::new(Problem::from(Code::InProgress)))
+    Transition::GiveBack(Box::new(Problem::from(Code::InProgress)))
 }

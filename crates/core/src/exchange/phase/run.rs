@@ -1,11 +1,11 @@
 //! A request on its way to the service, and the lease that it holds meanwhile.
 
-use super::resend::{Resend, Sent, forward};
+use super::resend::{Forwarded, Resend, forward};
 use crate::exchange::ending::Ending;
 use crate::exchange::interface::{Command, Counter, HeaderEdits, Tally};
 use crate::exchange::outputs::Warning;
 use crate::exchange::permit::Permit;
-use crate::exchange::step::{Client, Path, Step};
+use crate::exchange::step::{Client, Delivery, Step};
 use crate::exchange::transition::Transition;
 use crate::model::grpc::{Messages, UNARY_PAUSE};
 use crate::model::{
@@ -17,9 +17,10 @@ use crate::store::{Answer, StoreResult, Ticket};
 pub struct Run {
     /// `None` for a request that runs unprotected.
     pub permit: Option<Box<Permit>>,
-    /// Of its callout, if it has one. Every renewal's is higher.
+    /// The serial number of its callout, if it has one. A store result with a lower one is left over
+    /// from the claim, and is not a renewal's.
     pub serial: u64,
-    /// Envoy keeps a detached request's body until the callout ends, and so does a resend.
+    /// The memory of a detached request's body: Envoy's copy, and any that is kept for a resend.
     pub size: usize,
     resend: Option<Box<Resend>>,
     overdue_at: Option<Millis>,
@@ -37,11 +38,11 @@ impl Run {
         permit: Option<Box<Permit>>,
     ) -> Self {
         let mut add = Vec::new();
-        if let Some(permit) = permit.as_ref().filter(|it| it.record.attempt > 1) {
+        if let Some(permit) = permit.as_ref().filter(|permit| permit.record.attempt > 1) {
             add.push((ATTEMPT_HEADER, permit.record.attempt.to_string()));
         }
-        // A callout's own router would take the header, so an origin has to add it.
-        if step.policy().send_once && !matches!(step.party.path, Path::Detached(_)) {
+        // On a callout, Envoy would consume this header before the origin. There the origin adds it.
+        if step.policy().send_once && !step.request.is_detached() {
             add.push(("x-envoy-max-retries", "0".into()));
         }
         if let Some((record, run)) = ids {
@@ -64,46 +65,37 @@ impl Run {
         strip: &[&'static str],
         add: Vec<(&'static str, String)>,
     ) -> Self {
-        let (stream, headers) = (step.party.stream, &step.party.headers);
-        let is_present = |name: &&str| headers.get(name).is_some();
-        let ids = ID_HEADERS.iter().filter(|_| step.shared.sends_ids);
-        // The service would give up with its client, and the retry would find no result.
-        let outlives_deadline = step.party.path == Path::Guarded && permit.is_some();
-        let deadline = ["grpc-timeout"]
-            .iter()
-            .filter(|_| outlives_deadline && step.party.is_call());
-        let edits = HeaderEdits {
-            remove: strip
-                .iter()
-                .chain(ids)
-                .chain(deadline)
-                .copied()
-                .filter(is_present)
-                .collect(),
-            add,
-        };
-        let serial = step.shared.out.next_serial();
+        let (stream, headers) = (step.request.stream, &step.request.headers);
+        let ids = ID_HEADERS.into_iter().filter(|_| step.shared.sends_ids);
+        // With its client's deadline, the service would give up, and a retry would find no result.
+        let is_guarded = step.request.delivery == Delivery::Guarded && permit.is_some();
+        let deadline = (is_guarded && step.request.is_grpc_call()).then_some("grpc-timeout");
+        let unwanted = strip.iter().copied().chain(ids).chain(deadline);
+        let remove = unwanted
+            .filter(|name| headers.get(name).is_some())
+            .collect();
+        let edits = HeaderEdits { remove, add };
         let mut run = Self {
             permit,
-            serial,
+            serial: step.shared.out.next_serial(),
             size: 0,
             resend: None,
             overdue_at: None,
             guarded_until: None,
             unary_until: None,
         };
-        match step.party.path.clone() {
+        match step.request.delivery.clone() {
             _ if step.client() == Client::Watched => {}
-            Path::Inline | Path::Unrouted => step.command(Command::Resume(stream, edits)),
-            Path::Guarded => {
+            Delivery::Inline | Delivery::Unrouted => step.command(Command::Resume(stream, edits)),
+            Delivery::Guarded => {
                 let until = step.now + step.policy().guard_timeout;
                 run.guarded_until = run.permit.as_ref().map(|_| until);
                 step.command(Command::Resume(stream, edits));
             }
-            Path::Detached(to) => {
+            Delivery::Detached(to) => {
                 run.size = body.capacity();
-                let has_room = run.size + body.len() <= step.room;
-                let copy = (step.policy().send_once && has_room).then(|| body.clone());
+                let has_memory = run.size + body.len() <= step.allowance;
+                let copy = (step.policy().send_once && has_memory).then(|| body.clone());
                 run.note_sent(forward(step, &to, &edits, body));
                 if let Some(copy) = copy {
                     run.size += copy.len();
@@ -123,21 +115,20 @@ impl Run {
     }
 
     pub fn deadline(&self) -> Option<Millis> {
-        let renewal = self.permit.as_ref().and_then(|it| it.next_renewal);
-        [
-            renewal,
+        let deadlines = [
+            self.permit.as_ref().and_then(|permit| permit.next_renewal),
             self.overdue_at,
             self.guarded_until,
             self.unary_until,
             self.resend.as_ref().and_then(|resend| resend.due),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
     pub fn on_reply(&mut self, step: &mut Step, reply: Reply) -> Transition {
-        if let (Reply::NotSent(cause), Path::Detached(to)) = (&reply, step.party.path.clone()) {
+        if let (Reply::NotSent(cause), Delivery::Detached(to)) =
+            (&reply, step.request.delivery.clone())
+        {
             let line = format_args!("cannot forward to cluster {:?}: {cause}", to.cluster);
             step.warn(Warning::CannotForward, line);
         }
@@ -146,16 +137,17 @@ impl Run {
         if is_wanted && (self.resend.as_mut()).is_some_and(|resend| resend.schedule(step)) {
             // No reply is awaited until it has been sent again.
             (self.serial, self.overdue_at) = (step.shared.out.next_serial(), None);
-            return self.on_clock(step);
+            return self.on_deadline(step);
         }
         Transition::Ended(ending)
     }
 
-    fn note_sent(&mut self, sent: Sent) {
+    fn note_sent(&mut self, sent: Forwarded) {
         (self.serial, self.overdue_at) = (sent.serial, Some(sent.overdue_at));
     }
 
-    /// A stream may never end, so its client is not left waiting behind the guard.
+    /// Cuts off a guarded gRPC response that turns out to be a stream. It might never end, and its
+    /// client would get nothing meanwhile.
     pub fn on_messages(&mut self, step: &mut Step, messages: Messages) -> Transition {
         let is_held = self.guarded_until.is_some() && step.client() == Client::Held;
         self.unary_until = (messages == Messages::One && is_held)
@@ -167,12 +159,12 @@ impl Run {
         let cause = "The service answered with a stream, which was cut off.";
         let error = step.render(&Problem::because(Code::CallNotUnary, cause));
         step.conclude(Counter::Refused(Code::CallNotUnary));
-        step.command(Command::Abort(step.party.stream, error));
-        step.party.client = Client::Gone;
+        step.command(Command::Abort(step.request.stream, error));
+        step.request.client = Client::Gone;
         Transition::Ended(Ending::unanswered(Cause::Reset))
     }
 
-    pub fn on_clock(&mut self, step: &mut Step) -> Transition {
+    pub fn on_deadline(&mut self, step: &mut Step) -> Transition {
         if self.overdue_at.is_some_and(|at| at <= step.now) {
             return Transition::Ended(Ending::unanswered(Cause::Timeout));
         }
@@ -185,7 +177,7 @@ impl Run {
             }
         }
         if self.guarded_until.take_if(|at| *at <= step.now).is_some() {
-            step.command(Command::ResumeResponse(step.party.stream));
+            step.command(Command::ResumeResponse(step.request.stream));
         }
         if let Some(permit) = &mut self.permit
             && permit.next_renewal.is_some_and(|at| at <= step.now)
@@ -206,9 +198,8 @@ impl Run {
             && let Some(permit) = &mut self.permit
             && permit.next_renewal.take().is_some()
         {
-            step.shared
-                .out
-                .report_lost_lease(&permit.id, Tally::of(&step.party.policy));
+            let tally = Tally::of(step.policy());
+            step.shared.out.report_lost_lease(&permit.id, tally);
         }
         Transition::Stay
     }

@@ -1,4 +1,5 @@
-//! All that a request says of who sent it.
+//! Who sent a request. The caller picks the record, the credentials guard its replay, and the
+//! subject of a verified JWT can tell two callers with the same random key apart.
 
 use crate::config::Policy;
 use crate::model::caller::{Caller, Credentials, Subject, Unidentifiable, VerifiedToken};
@@ -9,7 +10,7 @@ pub struct Sender {
     pub caller: Caller,
     /// `None` if the caller is named: its credentials may then change.
     pub credentials: Option<Credentials>,
-    /// Of its verified JWT, where that could matter.
+    /// The subject of its verified JWT. Read only where a reservation could need it.
     subject: Option<Subject>,
 }
 
@@ -21,7 +22,8 @@ impl Sender {
     ) -> Result<Self, Unidentifiable> {
         let caller = Caller::of(policy.caller.as_ref(), headers, properties)?;
         let (token, credentials) = match caller.named_by {
-            // Without its token, it is only refused where it might have run.
+            // An unreadable token is safe to ignore here. With no subject, the request is at worst
+            // refused where it could have run.
             Some(_) if policy.reserves_random_keys() => {
                 (VerifiedToken::of(properties).unwrap_or_default(), None)
             }

@@ -1,7 +1,9 @@
 //! Operations for one primary, and the proof that its replicas hold what they did.
 //!
-//! One `WAIT` ends the batch. It vouches for a create that wrote. A repeat writes nothing, and a
-//! swap's reply does not show whether it was one, so those also need the barrier before the `WAIT`.
+//! One `WAIT` ends the batch, but it covers only what its own connection wrote. That is enough for a
+//! create that wrote. A repeated command writes nothing, and a swap's reply does not show whether it
+//! was a repeat. So for those a *barrier* comes first: a write that changes nothing, and that reaches
+//! a replica only after every earlier write.
 
 use super::call::{Fault, describe_error};
 use super::node::Redirect;
@@ -21,7 +23,7 @@ pub struct Pending {
     pub asking: bool,
     /// An earlier try was applied, and not confirmed.
     pub applied: bool,
-    /// It has had its one wait for a better route.
+    /// It has met the wrong server and waited to be routed again, which it may do once.
     pub rested: bool,
     pub tries: u8,
 }
@@ -56,14 +58,11 @@ impl Pending {
         Stamp::of(&self.operation.command.write()?.value)
     }
 
-    /// A write that would let a request go.
+    /// Whether it is a claim that has not been applied yet.
     fn is_new_claim(&self) -> bool {
         let takes_key = !matches!(self.operation.command, Command::Swap(_, None));
-        takes_key
-            && !self.applied
-            && self
-                .stamp()
-                .is_some_and(|stamp| stamp.state == State::Running)
+        let is_running = |stamp: Stamp| stamp.state == State::Running;
+        takes_key && !self.applied && self.stamp().is_some_and(is_running)
     }
 }
 
@@ -120,13 +119,10 @@ impl Batch {
         }
     }
 
-    /// The latest of its operations'.
+    /// The latest deadline of its operations.
     pub fn deadline(&self) -> Millis {
-        let deadlines = self
-            .operations
-            .iter()
-            .map(|pending| pending.operation.deadline);
-        deadlines.max().unwrap_or_default()
+        let deadline = |pending: &Pending| pending.operation.deadline;
+        self.operations.iter().map(deadline).max().unwrap_or(0)
     }
 
     pub fn commands(&self, namespace: &str) -> Vec<RedisCommand> {
@@ -154,25 +150,22 @@ impl Batch {
         let replies: Vec<_> = self.operations.iter().map(&mut take).collect();
         let barrier = self.barrier_operation().and_then(take);
         let proof = self.proof(node, barrier.as_ref(), values.next());
-        // The only sign of a demotion, if every other command just read.
+        // A demoted primary still answers reads, so the barrier may be the only command it refuses.
         let demotion = barrier.as_ref().and_then(wrong_server);
 
         let operations = std::mem::take(&mut self.operations);
-        let steps = operations
-            .into_iter()
-            .zip(replies)
-            .map(|(mut pending, reply)| {
-                let next = reply.map(|reply| self.judge(node, &mut pending, reply, &proof));
-                let next = match (next, &demotion) {
-                    (Some(Next::Fail(Fault(StoreError::NotApplied, _))), Some(fault)) => {
-                        Next::Reroute(fault.clone())
-                    }
-                    (Some(next), _) => next,
-                    (None, _) => Next::Fail(Fault::in_doubt("no reply")),
-                };
-                (pending, next)
-            });
-        let steps = steps.collect();
+        let decide = |(mut pending, reply): (Pending, Option<RedisValue>)| {
+            let next = reply.map(|reply| self.judge(node, &mut pending, reply, &proof));
+            let next = match (next, &demotion) {
+                (Some(Next::Fail(Fault(StoreError::NotApplied, _))), Some(fault)) => {
+                    Next::Reroute(fault.clone())
+                }
+                (Some(next), _) => next,
+                (None, _) => Next::Fail(Fault::in_doubt("no reply")),
+            };
+            (pending, next)
+        };
+        let steps = operations.into_iter().zip(replies).map(decide).collect();
         (proof, steps)
     }
 
@@ -196,7 +189,7 @@ impl Batch {
             return Proof::Unneeded;
         };
         let holding: u64 = wait.as_ref().and_then(RedisValue::as_number).unwrap_or(0);
-        // Then the barrier can be tried again, on another operation's key.
+        // After such an error the barrier can be tried again, on another operation's key.
         let is_about_the_key = |message: &str| {
             message.starts_with("WRONGTYPE") || Redirect::read(message, node).is_some()
         };
@@ -231,8 +224,8 @@ impl Batch {
                 return Next::Repeat;
             }
         };
-        // Only a write or its refusal needs proof. What another request reads may yet be lost,
-        // but that request can run only after a write of its own.
+        // Only a write or its refusal needs proof. A record that was merely read may yet be lost,
+        // but the request that read it can run only after a confirmed write of its own.
         let command = &pending.operation.command;
         let needs_none = match (command, &answer) {
             (Command::Read, _) => true,

@@ -24,7 +24,7 @@ pub struct StoreCall {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Destination {
     pub node: Node,
-    /// A new one asks for a new connection. Of several configured addresses, it picks one.
+    /// A new number asks for a new connection. It also picks one of several configured addresses.
     pub generation: u64,
 }
 
@@ -149,6 +149,13 @@ impl StoreReply {
 
     pub fn reset_or_timeout() -> Self {
         Self::Broken("a reset or a timeout".into())
+    }
+
+    pub(super) fn refused_login(&self) -> Option<&str> {
+        match self {
+            Self::Answered { refused_login, .. } => refused_login.as_deref(),
+            _ => None,
+        }
     }
 
     /// Exactly `count` values. With one too few or too many, any of them could be misplaced.

@@ -1,4 +1,6 @@
 //! Learns where the primaries are, by asking a Sentinel or a node of the cluster.
+//!
+//! It asks at intervals while there are operations to route, and sooner after a failure.
 
 use std::sync::Arc;
 
@@ -10,14 +12,14 @@ use crate::model::Millis;
 const SENTINEL_REFRESH: Millis = 500;
 /// A cluster's nodes redirect, so this only matters when one has vanished.
 const CLUSTER_REFRESH: Millis = 3000;
-/// This long past its refresh, a layout is too old to try: the worker has been idle.
+/// A layout whose refresh is this late, as after the worker was idle, is too old to use.
 const STALE_AFTER: Millis = 1000;
-/// Between queries, while something fails.
+/// The time between queries while a primary or a query is failing.
 const SPACING: Millis = 200;
 const MAX_OPEN_QUERIES: usize = 8;
-/// Operations wait for this many servers to fail, one straight after another.
+/// While operations wait for a layout, a failed query is followed at once by up to this many more.
 const PROMPT_TRIES: u8 = 5;
-/// Each keeps a connection to whichever configured address the host chose for it.
+/// How many connections queries take turns on. The host picks a configured address for each.
 const GENERATIONS: usize = 8;
 
 pub struct Discovery {
@@ -26,15 +28,16 @@ pub struct Discovery {
     timeout: Millis,
     /// Whom to ask. Sentinels take turns, since one that is cut off never learns that it is wrong.
     turn: usize,
-    /// Of the layout. Sentinels raise it with each failover.
+    /// The layout's version, which Sentinels raise with each failover.
     epoch: u64,
     /// How many answers in a row have had a lower epoch.
     outdated_answers: usize,
     is_doubted: bool,
     last_asked: Option<Millis>,
     open_queries: usize,
-    newest_query: QueryNumber,
-    newest_answer: QueryNumber,
+    /// The serial numbers of the newest query, and of the newest that has been answered.
+    newest_query: u64,
+    newest_answer: u64,
     /// Set while the layout is too old to use.
     wait: Option<Wait>,
 }
@@ -57,9 +60,6 @@ struct Wait {
     tries_left: u8,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub struct QueryNumber(u64);
-
 impl Discovery {
     pub fn new(source: Source, timeout: Millis) -> Self {
         Self {
@@ -75,8 +75,8 @@ impl Discovery {
             is_doubted: false,
             last_asked: None,
             open_queries: 0,
-            newest_query: QueryNumber(0),
-            newest_answer: QueryNumber(0),
+            newest_query: 0,
+            newest_answer: 0,
             wait: None,
         }
     }
@@ -103,8 +103,9 @@ impl Discovery {
     pub fn next_query(
         &mut self,
         now: Millis,
+        serial: u64,
         is_failing: impl Fn(&Node) -> bool,
-    ) -> Option<(StoreCall, QueryNumber)> {
+    ) -> Option<StoreCall> {
         let refresh = match self.source {
             Source::Sentinel(_) => SENTINEL_REFRESH,
             Source::Cluster => CLUSTER_REFRESH,
@@ -130,7 +131,7 @@ impl Discovery {
         self.turn = self.turn.wrapping_add(moves_on.into());
         (self.is_doubted, self.last_asked) = (false, Some(now));
         self.open_queries += 1;
-        self.newest_query.0 += 1;
+        self.newest_query = serial;
         let commands = match &self.source {
             Source::Sentinel(name) => vec![
                 RedisCommand::SentinelState(Arc::clone(name)),
@@ -138,15 +139,14 @@ impl Discovery {
             ],
             _ => vec![RedisCommand::ClusterSlots],
         };
-        let call = StoreCall {
+        Some(StoreCall {
             to: self.whom_to_ask(is_failing),
             commands,
             timeout: self.timeout,
-        };
-        Some((call, self.newest_query))
+        })
     }
 
-    /// Every other turn is a configured address's, in case all the known members have been replaced.
+    /// Every other query goes to a configured address, in case all known members have been replaced.
     fn whom_to_ask(&self, is_failing: impl Fn(&Node) -> bool) -> Destination {
         let members = self.layout.members.iter();
         let members: Vec<_> = members.filter(|node| !is_failing(node)).collect();
@@ -162,7 +162,7 @@ impl Discovery {
     /// Returns whether the layout has changed.
     pub fn on_answer(
         &mut self,
-        number: QueryNumber,
+        serial: u64,
         speaker: &Node,
         values: Result<Vec<RedisValue>, Fault>,
     ) -> Result<bool, Fault> {
@@ -174,11 +174,11 @@ impl Discovery {
             Some(Wait { tries_left, ..wait })
         });
         let (epoch, layout) = answer?;
-        if number < self.newest_answer {
+        if serial < self.newest_answer {
             return Ok(false);
         }
-        self.newest_answer = number;
-        // Once all have had their turn and none knows the epoch, they have been set up anew.
+        self.newest_answer = serial;
+        // A lower epoch is stale, unless every Sentinel gives one: then they have been set up anew.
         if epoch < self.epoch && self.outdated_answers < GENERATIONS {
             self.outdated_answers += 1;
             return Ok(false);
@@ -238,13 +238,14 @@ mod tests {
         };
         let hear = |(turn, (epoch, host)): (usize, &(u8, &str))| {
             let now = turn as Millis * SENTINEL_REFRESH;
-            let (_, number) = discovery.next_query(now, |_| false).unwrap();
+            let serial = turn as u64 + 1;
+            discovery.next_query(now, serial, |_| false).unwrap();
             let values = vec![
                 list(["config-epoch", &epoch.to_string()]),
                 list([host, "1"]),
             ];
             discovery
-                .on_answer(number, &Node::Configured, Ok(values))
+                .on_answer(serial, &Node::Configured, Ok(values))
                 .unwrap();
             discovery
                 .layout

@@ -10,7 +10,6 @@ mod discovery;
 mod lane;
 mod layout;
 mod node;
-mod pacing;
 mod queue;
 mod replies;
 mod script;
@@ -28,7 +27,7 @@ use super::{Operation, Output, Store, StoreError};
 use crate::config::{Config, RedisSettings, Topology};
 use crate::model::{Callout, Millis};
 use batch::{Batch, Pending, Quorum};
-use discovery::{Discovery, QueryNumber, Source};
+use discovery::{Discovery, Source};
 use lane::Lane;
 
 /// What a [`RedisStore`] needs to know of the settings.
@@ -65,7 +64,7 @@ pub struct RedisStore {
     discovery: Discovery,
     /// Like every queue here, bounded by the deadlines of its operations.
     unrouted: VecDeque<Pending>,
-    /// Those that met the wrong server, each with the time when it is routed again.
+    /// Operations that met the wrong server, each with the time when it is routed again.
     resting: VecDeque<(Millis, Pending)>,
     lanes: BTreeMap<Node, Lane>,
     /// By serial number.
@@ -77,16 +76,10 @@ pub struct RedisStore {
 struct SentCall {
     node: Node,
     commands: usize,
-    contents: Contents,
+    /// `None` if the call asks where the primaries are.
+    batch: Option<Batch>,
     sent_at: Millis,
     deadline: Millis,
-}
-
-enum Contents {
-    /// It asks where the primaries are.
-    Query(QueryNumber),
-    /// With its number in the lane's pacing.
-    Batch(Batch, u64),
 }
 
 impl RedisStore {
@@ -150,26 +143,30 @@ impl RedisStore {
         }
     }
 
-    fn next_query(&mut self, now: Millis) -> Option<(StoreCall, Contents)> {
+    fn next_query(&mut self, now: Millis, serial: u64) -> Option<StoreCall> {
         if !self.has_unrouted() {
             return None;
         }
         let is_failing = |node: &Node| self.lanes.get(node).is_some_and(|lane| lane.failing);
-        let (call, number) = self.discovery.next_query(now, is_failing)?;
-        Some((call, Contents::Query(number)))
+        self.discovery.next_query(now, serial, is_failing)
     }
 
-    fn next_batch(&mut self, now: Millis, requests: usize) -> Option<(StoreCall, Contents)> {
+    fn next_batch(
+        &mut self,
+        now: Millis,
+        serial: u64,
+        requests: usize,
+    ) -> Option<(StoreCall, Batch)> {
         self.route(now);
         self.drop_overdue(now);
         let (options, share) = (&self.options, requests / self.lanes.len().max(1));
         let quorum = (options.replicas > 0).then_some(Quorum {
             replicas: options.replicas,
-            // Never 0, with which WAIT has no end.
+            // Never 0, which would make WAIT block for ever.
             patience: options.timeout.div_ceil(2),
         });
         self.lanes.iter_mut().find_map(|(node, lane)| {
-            let (batch, number) = lane.next_batch(now, share, quorum)?;
+            let batch = lane.next_batch(now, serial, share, quorum)?;
             let call = StoreCall {
                 to: Destination {
                     node: node.clone(),
@@ -179,7 +176,7 @@ impl RedisStore {
                 // A busy worker gives its operations longer.
                 timeout: batch.deadline().saturating_sub(now).max(options.timeout),
             };
-            Some((call, Contents::Batch(batch, number)))
+            Some((call, batch))
         })
     }
 
@@ -202,18 +199,24 @@ impl Store for RedisStore {
     }
 
     fn next_call(&mut self, now: Millis, requests: usize) -> Option<(u64, StoreCall)> {
-        let query = self.next_query(now);
-        let (call, contents) = query.or_else(|| self.next_batch(now, requests))?;
+        let serial = self.last_serial + 1;
+        let (call, batch) = match self.next_query(now, serial) {
+            Some(query) => (query, None),
+            None => {
+                let (call, batch) = self.next_batch(now, serial, requests)?;
+                (call, Some(batch))
+            }
+        };
         let sent = SentCall {
             node: call.to.node.clone(),
             commands: call.commands.len(),
-            contents,
+            batch,
             sent_at: now,
             deadline: now + call.timeout + Callout::GRACE,
         };
-        self.last_serial += 1;
-        self.sent.insert(self.last_serial, sent);
-        Some((self.last_serial, call))
+        self.last_serial = serial;
+        self.sent.insert(serial, sent);
+        Some((serial, call))
     }
 
     fn on_reply(&mut self, now: Millis, serial: u64, reply: StoreReply) {
@@ -221,19 +224,16 @@ impl Store for RedisStore {
             return;
         };
         let was_sent = !matches!(reply, StoreReply::NotSent(_));
-        let refused_login = match &reply {
-            StoreReply::Answered { refused_login, .. } => refused_login.as_deref(),
-            _ => None,
-        };
+        let refused_login = reply.refused_login();
         let refused_login =
             refused_login.map(|error| format!("a login and {}", describe_error(error)));
         let values = reply.into_values(call.commands);
-        let cause = match call.contents {
-            Contents::Query(number) => self.learn_layout(number, &call.node, values),
-            Contents::Batch(batch, number) => {
+        let cause = match call.batch {
+            None => self.learn_layout(serial, &call.node, values),
+            Some(batch) => {
                 let latency = Output::Latency(now.saturating_sub(call.sent_at));
                 self.outputs.extend(was_sent.then_some(latency));
-                self.lane(call.node.clone()).pacing.on_ended(number);
+                self.lane(call.node.clone()).on_call_ended(serial);
                 self.end_batch(now, &call.node, batch, values)
             }
         };

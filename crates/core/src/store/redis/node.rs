@@ -18,7 +18,8 @@ pub enum Node {
 }
 
 impl Node {
-    /// As `speaker` announces it. The host goes into a request line, so only a plain one will do.
+    /// The node that the server `speaker` has named. An empty host means the speaker's own. The host
+    /// goes into an HTTP request line, so one with any unusual character is refused.
     pub fn announced(host: &[u8], port: u16, speaker: &Self) -> Option<Self> {
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_:".contains(byte);
         if host.len() > 253 || !host.iter().all(is_plain) || port == 0 {

@@ -1,25 +1,26 @@
 //! What follows from a call's reply: results, redirects, repeats and a new layout.
+//!
+//! Each function here returns the cause of a failure, for the log.
 
 use super::batch::{Batch, Next, Pending, Proof};
-use super::discovery::QueryNumber;
 use super::{Fault, Node, RedisStore, RedisValue};
 use crate::model::Millis;
 use crate::store::{Output, StoreError};
 
-/// Redirects and repeats, for one operation.
+/// The most that one operation is sent, redirects and repeats included.
 const MAX_TRIES: u8 = 6;
 /// How long an operation that met the wrong server waits for news of the right one.
 const REST: Millis = 100;
 
 impl RedisStore {
-    /// Like the others here, it returns the cause of a failure, for the log.
+    /// Takes the answer to a query, and routes the waiting operations again if a primary has moved.
     pub(super) fn learn_layout(
         &mut self,
-        number: QueryNumber,
+        serial: u64,
         from: &Node,
         values: Result<Vec<RedisValue>, Fault>,
     ) -> Option<String> {
-        let has_changed = match self.discovery.on_answer(number, from, values) {
+        let has_changed = match self.discovery.on_answer(serial, from, values) {
             Ok(has_changed) => has_changed,
             Err(Fault(_, cause)) => return Some(cause),
         };
@@ -49,10 +50,8 @@ impl RedisStore {
                     StoreError::NotApplied => (pending, Next::Reroute(fault.clone())),
                     StoreError::MaybeApplied => (pending, Next::Fail(fault.clone())),
                 };
-                (
-                    Proof::Unneeded,
-                    batch.operations.into_iter().map(next).collect(),
-                )
+                let steps = batch.operations.into_iter().map(next).collect();
+                (Proof::Unneeded, steps)
             }
         };
         let mut cause = None;
@@ -109,12 +108,11 @@ impl RedisStore {
             }
             Next::Reroute(fault) => {
                 self.lane(from.clone()).reconnect(now);
-                // At its deadline it would be taken for a call that may have been applied.
+                // Near its deadline it fails now, as not applied. A timeout would leave that in doubt.
                 let rest = REST.min(self.options.timeout / 10);
                 let has_time = now + 2 * rest < pending.operation.deadline;
                 if has_time && !std::mem::replace(&mut pending.rested, true) {
-                    let until = now + rest;
-                    self.resting.push_back((until, pending));
+                    self.resting.push_back((now + rest, pending));
                     return Some(fault.1);
                 }
                 fault

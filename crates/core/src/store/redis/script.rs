@@ -6,7 +6,7 @@ use super::call::{Fault, describe_error};
 use crate::store::{Answer, Command, NEVER};
 
 const SCRIPT: &str = include_str!("swap.lua");
-const SCRIPT_SHA1: &str = "d8cdf546e1d6d041554a9d8ea30ab5aea453f163";
+const SCRIPT_SHA1: &str = "5cda382f7bc5817d8a4524e85dd4f8d27dc081b7";
 
 /// How a command names `swap.lua`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,7 @@ pub enum Failure {
     Fault(Fault),
 }
 
+/// Hands the Redis command's name and arguments to `send`.
 pub fn with_words<T>(
     command: &Command,
     key: &[u8],
@@ -47,6 +48,7 @@ pub fn with_words<T>(
     }
 }
 
+/// What Redis's reply to `command` means.
 pub fn interpret(command: &Command, reply: RedisValue) -> Result<Answer, Failure> {
     let answer = match (command, reply) {
         (_, RedisValue::Error(message)) => return interpret_error(&message),
@@ -66,7 +68,7 @@ pub fn interpret(command: &Command, reply: RedisValue) -> Result<Answer, Failure
     answer.ok_or_else(|| Failure::Fault(Fault::in_doubt("an unexpected reply")))
 }
 
-/// From `F`, the milliseconds that the key has left, a space and the record.
+/// Reads a reply that is `F`, the milliseconds that the key has left, a space and the record.
 fn found(mut reply: Vec<u8>) -> Option<Answer> {
     let space = memchr::memchr(b' ', &reply)?;
     let digits = reply.get(..space)?.strip_prefix(b"F")?;
@@ -80,7 +82,8 @@ fn found(mut reply: Vec<u8>) -> Option<Answer> {
 
 fn interpret_error(message: &str) -> Result<Answer, Failure> {
     let code = message.split(' ').next().unwrap_or_default();
-    // Redis starts a refusal with a code in capitals. Any other error comes from a proxy before it.
+    // Redis starts a refusal with a code in capitals. Any other error is from a managed Redis's
+    // proxy, and the command may have been applied.
     let is_refusal = !code.is_empty() && code.bytes().all(|byte| byte.is_ascii_uppercase());
     match code {
         "NOSCRIPT" => Err(Failure::NoScript),

@@ -1,4 +1,4 @@
--- Reads or swaps one record. The reply is one bulk string, because Webdis garbles arrays.
+-- Reads or swaps one record. The reply is one string, which script.rs reads.
 -- ARGV: none to read; else the new record and its expiry, then optionally a prior's stamp and the
 -- most time that the prior may have left. A stamp is a version, a state and a 16-byte token.
 local key, new = KEYS[1], ARGV[1]
@@ -19,7 +19,7 @@ end
 
 if held then
   local stamp = held:sub(1, 18)
-  -- Whatever the version: a claim in one format can be completed in another.
+  -- The version says nothing of who owns a record.
   local ours = held:sub(2, 18) == 'R' .. new:sub(3, 18)
   if not ours and not (stamp == ARGV[3] and time_left() <= tonumber(ARGV[4])) then
     -- A repeat of a swap that has already been applied.

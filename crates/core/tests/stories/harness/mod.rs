@@ -93,7 +93,10 @@ impl World {
 
     /// They all arrive in one turn of their proxy's loop.
     pub fn send_at_once(&mut self, requests: impl IntoIterator<Item = Request>) -> Vec<Client> {
-        let clients = requests.into_iter().map(|it| self.accept(it)).collect();
+        let clients = requests
+            .into_iter()
+            .map(|request| self.accept(request))
+            .collect();
         self.settle();
         clients
     }
@@ -127,13 +130,13 @@ impl World {
 
     pub fn how_many_see(&self, clients: &[Client], text: &str) -> usize {
         let seen = clients.iter().map(|client| self.seen_by(*client));
-        seen.filter(|it| it == text).count()
+        seen.filter(|seen| seen == text).count()
     }
 
     pub fn wait(&mut self, span: Millis) {
         for _ in 0..span.div_ceil(TICK) {
             self.now += TICK;
-            for proxy in self.proxies.iter_mut().filter(|it| !it.is_frozen) {
+            for proxy in self.proxies.iter_mut().filter(|proxy| !proxy.is_frozen) {
                 if !proxy.worker.is_idle() {
                     proxy.worker.on_tick(self.now);
                 }
@@ -173,7 +176,7 @@ impl World {
 
     /// In observe mode a counter's name starts with `observed `.
     pub fn counted(&self, counter: &str) -> usize {
-        self.counts.iter().filter(|it| *it == counter).count()
+        self.counts.iter().filter(|name| *name == counter).count()
     }
 
     pub fn has_logged(&self, text: &str) -> bool {
@@ -197,7 +200,7 @@ impl Drop for World {
         clients.into_iter().for_each(|client| self.close(client));
         self.redis_is(Up);
         let deadline = self.now + FORWARD_TIMEOUT + 10 * SECOND;
-        while !self.proxies.iter_mut().all(|it| it.worker.is_idle()) {
+        while !self.proxies.iter_mut().all(|proxy| proxy.worker.is_idle()) {
             assert!(self.now < deadline, "never idle: {:?}", self.load());
             self.wait(TICK);
         }

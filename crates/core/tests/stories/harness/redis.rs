@@ -47,7 +47,7 @@ impl Redis {
     }
 
     pub fn bytes_stored(&self) -> usize {
-        self.entries.values().map(|it| it.0.len()).sum()
+        self.entries.values().map(|(value, _)| value.len()).sum()
     }
 
     /// Each key that has been written, and its latest value.
@@ -94,8 +94,11 @@ impl Redis {
     }
 
     fn execute(&mut self, now: Millis, key: &[u8], command: &Command) -> Answer {
-        let held = self.entries.get(key).filter(|it| it.1 > now);
-        match command.decide(held.map(|it| (it.0.as_slice(), it.1 - now))) {
+        let held = self
+            .entries
+            .get(key)
+            .filter(|(_, expires_at)| *expires_at > now);
+        match command.decide(held.map(|(value, expires_at)| (value.as_slice(), expires_at - now))) {
             Decision::Answer(answer) => {
                 self.fetches += usize::from(matches!(answer, Answer::Found { .. }));
                 answer

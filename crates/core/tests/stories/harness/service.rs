@@ -163,8 +163,8 @@ impl World {
         let paths = self
             .lookups
             .iter()
-            .filter_map(|it| it.2.request.headers.get(":path"));
-        paths.map(|it| it.escape_ascii().to_string()).collect()
+            .filter_map(|(_, _, callout)| callout.request.headers.get(":path"));
+        paths.map(|path| path.escape_ascii().to_string()).collect()
     }
 
     /// Answers the oldest lookup, with this `Idempotency-Outcome`.

@@ -1,15 +1,15 @@
-//! A write that wins a key if it is applied.
+//! The write that wins a key if it is applied: a running record, and what that may replace.
 
-use super::asking::BY_LOOKUP;
+use super::lookup::BY_LOOKUP;
 use crate::config::OnDoubt;
 use crate::exchange::interface::Counter;
 use crate::exchange::permit::{Displaced, Permit};
 use crate::exchange::step::Step;
 use crate::exchange::transition::Transition;
 use crate::model::{Action, Event, Happened, Millis, Question, Record, RecordId, State};
-use crate::store::{Command, NEVER, Prior};
+use crate::store::{self, NEVER, Prior};
 
-pub struct Bid {
+pub struct ClaimWrite {
     pub permit: Box<Permit>,
     pub prior: Option<Prior>,
     /// An earlier try failed, and may land yet.
@@ -17,25 +17,29 @@ pub struct Bid {
     after_lookup: bool,
 }
 
-/// What a bid replaces.
+/// What a claim replaces.
 pub enum Predecessor<'a> {
     None,
+    /// A released record.
     Marker(&'a Record),
     /// A record that the policy lets run again, and the time that it has left.
     Doubtful(&'a Record, Millis),
-    /// The service has said so.
+    /// A record whose run, the service has said, did not happen.
     NotRun(&'a Question),
 }
 
-impl Bid {
+impl ClaimWrite {
     /// `record` is the running record of a first attempt.
     pub fn new(step: &mut Step, id: RecordId, mut record: Record, before: &Predecessor) -> Self {
         let (earlier, prior, left) = match *before {
             Predecessor::None => (None, None, None),
-            Predecessor::Marker(it) => (Some(it), Some(Prior::new(&it.stamp_bytes(), NEVER)), None),
-            Predecessor::Doubtful(it, left) => {
-                let prior = Prior::unless_leased(&it.stamp_bytes(), it.ttl);
-                (Some(it), Some(prior), Some(left))
+            Predecessor::Marker(marker) => {
+                let prior = Prior::new(&marker.stamp_bytes(), NEVER);
+                (Some(marker), Some(prior), None)
+            }
+            Predecessor::Doubtful(record, left) => {
+                let prior = Prior::unless_leased(&record.stamp_bytes(), record.ttl);
+                (Some(record), Some(prior), Some(left))
             }
             Predecessor::NotRun(Question { record, left, .. }) => {
                 let prior = Prior::new(&record.stamp_bytes(), *left);
@@ -57,11 +61,11 @@ impl Bid {
             history.add(Event::of_lookup(Action::Release, BY_LOOKUP, attempt.at));
         }
         history.add(attempt);
-        // What the service has said still holds if this run is withdrawn. But where reruns are
-        // allowed, any run but the first may have replaced one that happened.
+        // If this claim is withdrawn, the key stays free, since the service said that the earlier run
+        // did not happen. But where reruns are allowed, a run before that one may have.
         let policy = step.policy();
         let rules = [policy.on_unknown_outcome, policy.on_oversized_response];
-        let was_first = earlier.is_some_and(|it| it.attempt == 1);
+        let was_first = earlier.is_some_and(|earlier| earlier.attempt == 1);
         let stays_free = after_lookup && (was_first || !rules.contains(&OnDoubt::Rerun));
         let displaced = earlier.zip(left).map(|(earlier, left)| {
             let mut put_back = if stays_free { &record } else { earlier }.clone();
@@ -82,21 +86,21 @@ impl Bid {
         }
     }
 
-    pub fn command(&self) -> Command {
+    pub fn command(&self) -> store::Command {
         let running = self.permit.running.clone();
         match &self.prior {
-            Some(prior) => Command::Swap(running, Some(prior.clone())),
-            None => Command::Create(running),
+            Some(prior) => store::Command::Swap(running, Some(prior.clone())),
+            None => store::Command::Create(running),
         }
     }
 
-    /// A swap, because it starts the lease anew if the first try did land.
-    pub fn repeat(&mut self, step: &Step) -> Command {
+    /// The command for another try. It is a swap, so that it renews the lease if the first did land.
+    pub fn repeat(&mut self, step: &Step) -> store::Command {
         self.in_doubt = true;
         self.permit.schedule_renewal(step);
         let running = self.permit.running.clone();
         let prior = (self.prior.clone()).unwrap_or_else(|| Prior::new(&running.value, NEVER));
-        Command::Swap(running, Some(prior))
+        store::Command::Swap(running, Some(prior))
     }
 
     pub fn won(self, step: &mut Step) -> Transition {

@@ -1,9 +1,10 @@
-//! Asking the service what became of a run whose outcome is unknown.
+//! A *lookup* asks the service what became of a run whose outcome is unknown. This sends one, and
+//! decides whether to believe its reply.
 
 use std::sync::Arc;
 
 use crate::config::Lookup;
-use crate::exchange::interface::{CallTicket, Command, Counter, Purpose};
+use crate::exchange::interface::{Counter, Purpose};
 use crate::exchange::outputs::Warning;
 use crate::exchange::step::Step;
 use crate::model::{
@@ -13,7 +14,7 @@ use crate::model::{
 /// Who made a change, in a record's history.
 pub const BY_LOOKUP: &str = "lookup";
 
-pub struct Asking {
+pub struct PendingLookup {
     pub serial: u64,
     pub deadline: Millis,
     pub question: Question,
@@ -22,34 +23,37 @@ pub struct Asking {
 
 /// What a request remembers of the one lookup that is made for it.
 #[derive(Clone, Copy)]
-pub struct Asked {
+pub struct PastLookup {
     /// The run whose outcome the lookup left open, if it did.
-    pub in_vain: Option<RunId>,
+    pub unsettled_run: Option<RunId>,
     /// How long until it is worth asking again.
     pub wait: Millis,
 }
 
-impl Asked {
+impl PastLookup {
     pub fn of(question: &Question, conclusion: &Conclusion) -> Self {
-        let (in_vain, wait) = match *conclusion {
+        let (unsettled_run, wait) = match *conclusion {
             Conclusion::TooEarly(wait) => (Some(question.run), wait),
             Conclusion::NotItsRun | Conclusion::None => (Some(question.run), 0),
             Conclusion::Completed(_) | Conclusion::NotRun => (None, 0),
         };
-        Self { in_vain, wait }
+        Self {
+            unsettled_run,
+            wait,
+        }
     }
 }
 
-impl Asking {
-    /// Nothing of the retry goes with it. The host is the one that the run was sent to.
+impl PendingLookup {
+    /// No header of the retry is sent. The `Host` is the one that the earlier run had.
     pub fn send(step: &mut Step, id: &RecordId, question: Question, lookup: Arc<Lookup>) -> Self {
         let host = Some(question.record.details.host.as_bytes());
         let host = host.filter(|host| !host.is_empty()).unwrap_or(b"localhost");
         let own = question.headers(id, &lookup.path);
         let fixed = [(&b":method"[..], &b"GET"[..]), (b":authority", host)];
         let mut headers: Headers = fixed.into_iter().chain(own.iter()).collect();
-        if let Some(bearer) = (lookup.token_env.as_ref()).and_then(|it| step.shared.bearers.get(it))
-        {
+        let variable = lookup.token_env.as_ref();
+        if let Some(bearer) = variable.and_then(|name| step.shared.bearers.get(name)) {
             headers.push("authorization", bearer);
         }
         let callout = Callout {
@@ -60,13 +64,9 @@ impl Asking {
             },
             timeout: lookup.timeout,
         };
-        let (purpose, serial) = (
-            Purpose::Lookup(step.party.stream),
-            step.shared.out.next_serial(),
-        );
-        step.command(Command::Call(CallTicket { purpose, serial }, callout));
+        let purpose = Purpose::Lookup(step.request.stream);
         Self {
-            serial,
+            serial: step.shared.out.call_out(purpose, callout),
             deadline: step.now + lookup.timeout + Callout::GRACE,
             question,
             lookup,
@@ -75,7 +75,7 @@ impl Asking {
 
     pub fn conclude(&self, step: &mut Step, reply: Reply) -> Conclusion {
         let cause = match reply {
-            // After a freeze, the record may have run, and lapsed again, since it was asked about.
+            // If the worker was frozen, the key may have run again since the service answered.
             Reply::Answered(_) if self.deadline <= step.now => "its reply came too late".into(),
             Reply::Answered(mut reply) => {
                 let status = reply.status;

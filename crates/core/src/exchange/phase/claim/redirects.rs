@@ -1,21 +1,21 @@
-//! The way from a key's first record to that of a request which follows stored redirects.
-//!
-//! Each request of the chain has a record of its own, whose id follows from the one before.
+//! A client that follows a redirect sends the same key with another request. Each request of such a
+//! chain has a record of its own, whose id is derived from the one before. This walks the chain.
 
 use crate::exchange::reservation::Reservation;
 use crate::exchange::step::Step;
 use crate::model::redirect::Redirected;
 use crate::model::{Record, RecordId};
-use crate::store::{Command, NEVER, Prior};
+use crate::store::{self, NEVER, Prior};
 
 const MAX_REDIRECTS: u8 = 5;
 
 #[derive(Default)]
 pub struct Redirects {
     passed: u8,
-    /// The last one led elsewhere, so the request may find a record there but not make one.
-    pub is_astray: bool,
-    /// One of them answered a request for this same path, and so holds this request's reservation.
+    /// The last redirect's `Location` is not this request's target. So the request may be answered
+    /// from the next record, but may not claim it.
+    pub led_elsewhere: bool,
+    /// One of the redirects answered a request for this same path, and so holds this request's reservation.
     shares_reservation: bool,
 }
 
@@ -32,12 +32,12 @@ impl Redirects {
         if self.passed == MAX_REDIRECTS {
             return None;
         }
-        (self.passed, self.is_astray) = (self.passed + 1, hop == Redirected::Elsewhere);
+        (self.passed, self.led_elsewhere) = (self.passed + 1, hop == Redirected::Elsewhere);
         // The next record is found only through this one, which must therefore outlast it.
         let life = 2 * ours.ttl + step.policy().lease;
         let prior = Prior::new(&found.stamp_bytes(), NEVER);
         let write = step.shared.seal(&id, found, life);
-        step.call(id, Command::Swap(write, Some(prior)));
+        step.submit(id, store::Command::Swap(write, Some(prior)));
 
         let next = id.after_redirect();
         self.shares_reservation |= found.details.path == ours.details.path;

@@ -1,7 +1,7 @@
-//! How fast the worker's own loop turns, which tells a busy worker from a slow store.
+//! Measures how fast the host's event loop turns, to tell a busy worker from a slow store.
 //!
-//! A tick comes at most once in a turn of the host's loop, so a long gap is time in which no reply
-//! could be read.
+//! A tick comes at most once in a turn of the host's loop, so a long gap between ticks is time in which no
+//! reply could be read.
 
 use crate::model::{Millis, TICK};
 
@@ -11,10 +11,10 @@ const PROMPT_TICK: Millis = 2 * TICK;
 const TURNS_PER_CALL: Millis = 8;
 /// However slow the loop, a call waits at most this many times `store_timeout`.
 const MAX_TIMEOUTS: Millis = 10;
-/// A gap is remembered for one to two times this long.
-const MEMORY: Millis = 1000;
+/// A gap is remembered until the end of the period after its own.
+const PERIOD: Millis = 1000;
 
-pub struct Pace {
+pub struct LoopMonitor {
     store_timeout: Millis,
     /// `None` while the worker is idle, and so gets no ticks.
     last_tick: Option<Millis>,
@@ -25,14 +25,14 @@ pub struct Pace {
     period_ends: Millis,
 }
 
-/// When a call was made, for [`Pace::has_starved`].
+/// When an operation was submitted, for [`LoopMonitor::was_too_busy`].
 #[derive(Clone, Copy)]
 pub struct Moment {
     at: Millis,
     lost: Millis,
 }
 
-impl Pace {
+impl LoopMonitor {
     pub fn new(store_timeout: Millis) -> Self {
         Self {
             store_timeout,
@@ -48,7 +48,7 @@ impl Pace {
         self.last_tick.get_or_insert(now);
     }
 
-    pub fn rest(&mut self) {
+    pub fn on_idle(&mut self) {
         (self.last_tick, self.longest) = (None, [0; 2]);
     }
 
@@ -59,13 +59,13 @@ impl Pace {
         if now < self.period_ends {
             self.longest[0] = current.max(gap);
         } else {
-            (self.longest, self.period_ends) = ([gap, current], now + MEMORY);
+            (self.longest, self.period_ends) = ([gap, current], now + PERIOD);
         }
         self.last_tick = Some(now);
     }
 
-    /// How long to wait for a store call that is made now.
-    pub fn patience(&self, now: Millis) -> Millis {
+    /// How long to wait for an operation that is submitted now: `store_timeout`, or more on a busy worker.
+    pub fn store_timeout(&self, now: Millis) -> Millis {
         let needed = TURNS_PER_CALL * self.longest_gap(now).saturating_sub(PROMPT_TICK);
         needed.clamp(self.store_timeout, MAX_TIMEOUTS * self.store_timeout)
     }
@@ -75,8 +75,8 @@ impl Pace {
         Moment { at: now, lost }
     }
 
-    /// Whether the worker itself used up most of a failed call's time.
-    pub fn has_starved(&self, now: Millis, since: Moment) -> bool {
+    /// Whether the worker itself used up most of a failed operation's time.
+    pub fn was_too_busy(&self, now: Millis, since: Moment) -> bool {
         let lost = self.moment(now).lost.saturating_sub(since.lost);
         2 * lost >= now.saturating_sub(since.at).max(self.store_timeout)
     }

@@ -1,0 +1,197 @@
+//! Follows an inline response through the proxy, and reports it to the engine.
+//!
+//! The response streams to the client, but its end is kept back until the record is written. A
+//! guarded response is kept back whole, since a write to a client that has left would end the request.
+
+use crate::exchange::{Engine, Exchange, StreamEvent};
+use crate::model::{Headers, Millis, OUTCOME_HEADER, Outcome, Responder, Response, StreamId};
+
+/// A paused chunk counts toward Envoy's buffer limit, which can be as low as 32 KiB. HTTP/2 frames
+/// are no larger than this.
+pub const SMALL_CHUNK: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Pass,
+    /// Keep this part of the response back until `ResumeResponse`.
+    Hold,
+}
+
+/// A piece of a response's body that is passing through the proxy.
+pub trait Chunk {
+    fn size(&self) -> usize;
+
+    /// `None` unless the host can give every byte.
+    fn read(&self) -> Option<Vec<u8>>;
+
+    /// False if it is unchanged.
+    fn replace(&mut self, bytes: &[u8]) -> bool;
+
+    fn append(&mut self, bytes: &[u8]);
+}
+
+/// The engine, as one stream sees it during one callback.
+pub struct StreamHandle<'a> {
+    pub engine: &'a mut Engine,
+    pub now: Millis,
+    pub stream: StreamId,
+}
+
+impl StreamHandle<'_> {
+    fn report(&mut self, event: StreamEvent) {
+        self.engine.on_stream(self.now, self.stream, event);
+    }
+
+    fn check(&self, test: fn(&Exchange) -> bool) -> bool {
+        self.engine.check(self.stream, test)
+    }
+}
+
+#[derive(Default)]
+pub struct ResponseTracker {
+    /// In observe mode, where nothing is changed.
+    watches: bool,
+    /// How much of a guarded response has been kept back. `None` once it streams.
+    gathered: Option<usize>,
+    /// The bytes still to come, if the head gave a length. At zero the client has the whole response,
+    /// though the stream may not have ended.
+    remaining: Option<u64>,
+    /// The engine is told nothing more.
+    ended: bool,
+    /// The end of the response waits for the record's write.
+    held: bool,
+    /// The last byte of a large chunk, to be put back when the stream ends.
+    last_byte: Option<u8>,
+}
+
+impl ResponseTracker {
+    pub fn new(guarded: bool) -> Self {
+        Self {
+            gathered: guarded.then_some(0),
+            ..Self::default()
+        }
+    }
+
+    pub fn watching() -> Self {
+        Self {
+            watches: true,
+            ..Self::default()
+        }
+    }
+
+    /// The service's `Idempotency-Outcome` is for the filter only, so `edit` removes it. It also
+    /// adds any advice for the client.
+    pub fn on_head(
+        &mut self,
+        mut exchange: StreamHandle,
+        end: bool,
+        head: Option<(Response, Responder)>,
+        mut edit: impl FnMut(&str, Option<&str>),
+    ) -> Flow {
+        let Some((mut head, responder)) = head else {
+            // The engine will hear of no end, so it marks the outcome unknown.
+            (self.ended, self.gathered) = (true, None);
+            return Flow::Pass;
+        };
+        if !self.watches && head.headers.get(OUTCOME_HEADER).is_some() {
+            edit(OUTCOME_HEADER, None);
+        }
+        if let Some((name, value)) = responder.advice(&head).filter(|_| !self.watches) {
+            edit(name, Some(value));
+        }
+        let responder = responder.heeding(&mut head.headers);
+        self.remaining = match head.status {
+            // Its status is in its trailers.
+            _ if exchange.check(Exchange::is_grpc_call) => None,
+            101 | 204 | 304 => Some(0),
+            _ => head.headers.number("content-length"),
+        };
+        exchange.report(StreamEvent::ResponseHead(head, responder));
+        self.end_if(exchange, end)
+    }
+
+    pub fn on_body(
+        &mut self,
+        mut exchange: StreamHandle,
+        chunk: &mut dyn Chunk,
+        end: bool,
+    ) -> Flow {
+        if let Some(byte) = self.last_byte.take() {
+            chunk.append(&[byte]);
+        }
+        if self.ended {
+            return self.flow();
+        }
+        let size = chunk.size();
+        if size > 0 && exchange.check(Exchange::wants_response_body) {
+            match chunk.read() {
+                Some(bytes) => exchange.report(StreamEvent::ResponseBody(bytes)),
+                None => (self.ended, self.gathered) = (true, None),
+            }
+        }
+        // The filter has cut off a gRPC stream, and its error will replace what is held.
+        if exchange.check(Exchange::is_client_gone) {
+            (self.ended, self.held) = (true, true);
+            return Flow::Hold;
+        }
+        // Envoy's buffer is outside `memory_budget`. So what it holds must be small, or no larger
+        // than the filter's copy, which is inside.
+        let is_bounded =
+            |total: &usize| *total <= SMALL_CHUNK || exchange.check(Exchange::wants_response_body);
+        self.gathered = self.gathered.map(|total| total + size).filter(is_bounded);
+        self.remaining = self.remaining.map(|left| left.saturating_sub(size as u64));
+        let streams = self.gathered.is_none();
+        match self.end_if(exchange, end) {
+            Flow::Hold if streams && !end && size > SMALL_CHUNK && self.keep_last_byte(chunk) => {
+                Flow::Pass
+            }
+            flow => flow,
+        }
+    }
+
+    pub fn on_trailers(
+        &mut self,
+        mut exchange: StreamHandle,
+        read: impl FnOnce() -> Headers,
+        remove: impl FnOnce(&str),
+    ) -> Flow {
+        let is_grpc = exchange.check(Exchange::is_grpc_call);
+        if is_grpc || exchange.check(Exchange::wants_response_body) {
+            let mut trailers = read();
+            let declared = is_grpc.then(|| Outcome::take_from(&mut trailers)).flatten();
+            if declared.is_some() && !self.watches {
+                remove(OUTCOME_HEADER);
+            }
+            exchange.report(StreamEvent::ResponseTrailers(trailers, declared));
+        }
+        self.end_if(exchange, true)
+    }
+
+    pub fn resume(&mut self) {
+        (self.held, self.gathered) = (false, None);
+    }
+
+    fn end_if(&mut self, mut exchange: StreamHandle, end: bool) -> Flow {
+        if !self.ended && (end || self.remaining == Some(0)) {
+            self.ended = true;
+            exchange.report(StreamEvent::ResponseEnd);
+            (self.held, self.gathered) = (exchange.check(Exchange::holds_response), None);
+        }
+        self.flow()
+    }
+
+    /// For a final chunk that is too large to pause. Only HTTP/1 gives such a chunk, and it follows
+    /// it with an empty one that ends the stream. The byte goes back into that one.
+    fn keep_last_byte(&mut self, chunk: &mut dyn Chunk) -> bool {
+        let mut bytes = chunk.read().unwrap_or_default();
+        self.last_byte = bytes.pop().filter(|_| chunk.replace(&bytes));
+        self.last_byte.is_some()
+    }
+
+    fn flow(&self) -> Flow {
+        match self.held || self.gathered.is_some() {
+            true => Flow::Hold,
+            false => Flow::Pass,
+        }
+    }
+}
