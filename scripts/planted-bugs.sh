@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Plants one bug at a time in a scratch copy of the source, and requires the named checker of the
 # simulation to catch it. Fails if a bug no longer applies, does not compile, or survives.
-# ONLY is a regular expression for the names of the bugs to plant.
+# SHORT=1 plants only the bugs marked `short`. ONLY is a regular expression for the names of the bugs
+# to plant. Either way, every bug must still apply.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$root/target/planted-bugs
@@ -21,7 +22,6 @@ simulation() {
 # plant NAME CHECKER FILE OLD NEW [OLD NEW]...
 plant() {
   local name=$1 checker=$2 file=crates/core/src/$3 text seed test=simulation
-  [[ $name =~ ${ONLY:-} ]] || return 0
   [[ $checker != failover ]] || test=failover
   text=$(<"$file")
   shift 3
@@ -31,6 +31,7 @@ plant() {
     text=${text%%"$1"*}$2${text#*"$1"}
     shift 2
   done
+  [[ $name =~ ${ONLY:-} && (-z ${SHORT:-} || -n ${is_short:-}) ]] || return 0
   printf '%s\n' "$text" >"$file"
   simulation --test "$test" --no-run || fail "$name: does not compile"
   SIMULATION_CHECKER=$checker simulation --test "$test" -- --ignored && fail "$name: survived $SEEDS seeds"
@@ -41,6 +42,10 @@ plant() {
   cp "$root/$file" "$file"
 }
 
+short() {
+  is_short=1 "$@"
+}
+
 rm -rf "$scratch/source"
 mkdir -p "$scratch/source"
 cd "$scratch/source"
@@ -48,11 +53,11 @@ tar -C "$root" --exclude=./target --exclude=./fuzz --exclude='./.*' --exclude=./
   --exclude=node_modules -cf - . | tar -xmf -
 catching_seeds=()
 
-plant "a timeout releases the key" at-most-once exchange/ending.rs \
+short plant "a timeout releases the key" at-most-once exchange/ending.rs \
   '(Responder::ProxyMaybeSent, _) => State::Unknown' '(Responder::ProxyMaybeSent, _) => State::Released'
 
 plant "the lease is never renewed" at-most-once exchange/permit.rs \
-  'step.call(self.id, self.renewal());' ''
+  'step.submit(self.id, self.renewal());' ''
 
 plant "a refused retry counts as nothing sent" at-most-once model/responder.rs \
   'Some(1) | None if flags != 0' '_ if flags != 0'
@@ -61,7 +66,7 @@ plant "a redirect goes unnoticed" at-most-once model/responder.rs \
   '.any(is_count);' '.any(is_count) && false;'
 
 plant "an origin without marks is believed" at-most-once exchange/phase/settlement.rs \
-  'if marks != Marks::Reliable {' 'if marks == Marks::Unknown {'
+  'match result == OriginCheckResult::Reliable {' 'match result != OriginCheckResult::Unanswered {'
 
 plant "not-run is believed at once" at-most-once model/lookup.rs \
   'not_run_after.unwrap_or(0)' 'not_run_after.map_or(0, |_| 0u64)'
@@ -69,13 +74,13 @@ plant "not-run is believed at once" at-most-once model/lookup.rs \
 plant "Envoy's own reply can answer a lookup" at-most-once model/responder.rs \
   '(Self::Service | Self::RedirectTarget, Some(outcome))' '(_, Some(outcome))'
 
-plant "a lookup's answer applies after the owner came back" at-most-once exchange/phase/bid.rs \
+plant "a lookup's answer applies after the owner came back" at-most-once exchange/phase/claim/write.rs \
   'Prior::new(&record.stamp_bytes(), *left)' 'Prior::new(&record.stamp_bytes(), NEVER)'
 
 plant "a lapsed lease is never looked up" settled model/record.rs \
   'State::Running => self.ttl.checked_sub(expires_in),' ''
 
-plant "a request is run just after its date has passed" at-most-once exchange/phase/claim.rs \
+plant "a request is run just after its date has passed" at-most-once exchange/phase/claim/mod.rs \
   'self.expires_at.is_some_and(|at| at <= step.unix_time())' 'self.expires_at.is_some_and(|at| at + 100 <= step.unix_time())'
 
 plant "a call's UNAVAILABLE frees its key" at-most-once model/grpc.rs \
@@ -91,39 +96,39 @@ plant "no owner check" replays store/command.rs \
 plant "callers share their keys" replays model/caller/mod.rs \
   'self.fold_header(headers, "authorization");' ''
 
-plant "the response ends before it is stored" replays worker/tap.rs \
+short plant "the response ends before it is stored" replays worker/response.rs \
   'end || self.remaining == Some(0)' 'end'
 
-plant "a waiter ignores max_wait" deadlines exchange/protocol.rs \
-  'Some(it.wait_until)' 'Some(it.wait_until + 100)'
+short plant "a waiter ignores max_wait" deadlines exchange/protocol/mod.rs \
+  'Some(claim.wait_until)' 'Some(claim.wait_until + 100)'
 
-plant "a claim with a lost reply is not withdrawn" reusable exchange/phase/claim.rs \
-  'bid.filter(|bid| is_unsure || bid.in_doubt)' 'bid.filter(|bid| (is_unsure || bid.in_doubt) && false)'
+short plant "a claim with a lost reply is not withdrawn" reusable exchange/phase/claim/mod.rs \
+  '|write| is_unsure || write.in_doubt' '|write| (is_unsure || write.in_doubt) && false'
 
 plant "a release leaves no marker" reusable exchange/permit.rs \
   'MARKER_LIFE: Millis = 60_000' 'MARKER_LIFE: Millis = 1'
 
-plant "a busy worker does not withdraw its claims" stranded exchange/phase/claim.rs \
-  'Finding::Starved | Finding::Failed(StoreError::MaybeApplied)' 'Finding::Failed(StoreError::MaybeApplied)'
+plant "a busy worker does not withdraw its claims" stranded exchange/phase/claim/mod.rs \
+  'OpenedResult::WorkerTooBusy | OpenedResult::Failed(' 'OpenedResult::Failed('
 
-plant "finished requests stay in memory, hidden from the gauge" memory exchange/engine.rs \
+plant "finished requests stay in memory, hidden from the gauge" memory exchange/engine/mod.rs \
   'self.exchanges.remove(&stream);' '' \
-  'in_flight: self.exchanges.len()' 'in_flight: self.exchanges.values().filter(|it| !matches!(it.phase, Phase::Done)).count()'
+  'in_flight: self.exchanges.len()' 'in_flight: self.exchanges.values().filter(|exchange| !matches!(exchange.phase, Phase::Done)).count()'
 
-plant "a record answers any credentials" credentials exchange/verdict.rs \
+short plant "a record answers any credentials" credentials exchange/verdict.rs \
   '|(first, retry)| first != retry' '|_| false'
 
 plant "a random key has no reservation" at-most-once exchange/phase/arrival.rs \
   '&& key.is_random()' '&& false'
 
 plant "a reservation is not renewed" at-most-once exchange/permit.rs \
-  'step.call(*id, Command::Swap(write.clone(), Some(prior)));' ''
+  'step.submit(*id, store::Command::Swap(write.clone(), Some(prior)));' ''
 
 plant "a takeover leaves no marker" at-most-once exchange/phase/reserving.rs \
   'self.leave_marker(step, rival, None)' 'self.write(step, self.reservation.holder, Some(&rival.reservation))'
 
-plant "a late win counts with the reservation that it wrote before" at-most-once exchange/phase/claim.rs \
-  $'reservation.paired = None;\n            if bid' 'if bid'
+plant "a late win counts with the reservation that it wrote before" at-most-once exchange/phase/claim/mod.rs \
+  $'reservation.paired = None;\n            if write.prior' 'if write.prior'
 
 plant "a freed key stays reserved" reusable exchange/phase/reserving.rs \
   'record.stamp.state == State::Released' 'false'
@@ -155,10 +160,10 @@ plant "a reset is resent" at-most-once exchange/ending.rs \
 plant "following a redirect reuses the key" replays model/redirect.rs \
   '307 | 308' '307'
 
-plant "any service can deny a run" at-most-once exchange/phase/asking.rs \
+plant "any service can deny a run" at-most-once exchange/phase/claim/lookup.rs \
   '&& self.lookup.answers_for(&run.service)' ''
 
-plant "a run that was made with no lookup can be denied" at-most-once exchange/phase/asking.rs \
+plant "a run that was made with no lookup can be denied" at-most-once exchange/phase/claim/lookup.rs \
   'run.had_lookup && self' 'self'
 
 plant "not-run is believed at once after any status" at-most-once model/record.rs \
@@ -170,13 +175,16 @@ plant "with a lookup, a 500 still frees the key" at-most-once config/statuses.rs
 plant "a 500 waits like any other status" settled model/lookup.rs \
   'true => 0,' 'true => not_run_after.unwrap_or(0).saturating_sub(self.age),'
 
-plant "a claim that no replica confirmed is let go" failover store/direct/batch.rs \
+plant "the table lacks a row" transitions exchange/protocol/mod.rs \
+  '(Claiming(claim), LookupSent)' '(Waiting(claim), LookupSent)'
+
+short plant "a claim that no replica confirmed is let go" failover store/redis/batch.rs \
   '_ if needs_none =>' '_ if needs_none || wrote =>'
 
-plant "a repeated claim confirms itself" failover store/direct/batch.rs \
-  '(Proof::OwnWrites, _) if !wrote => Next::Repeat,' ''
+plant "a repeated claim confirms itself" failover store/redis/batch.rs \
+  '(Proof::OwnWrites, _) if !wrote =>' '(Proof::OwnWrites, _) if !wrote && false =>'
 
-plant "one replica of two is enough" failover store/direct/batch.rs \
+plant "one replica of two is enough" failover store/redis/batch.rs \
   'holding < replicas.into()' 'holding < 1'
 
 for seed in "${catching_seeds[@]}"; do
