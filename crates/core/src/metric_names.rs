@@ -17,17 +17,15 @@ pub const MEMORY_STORE: &str = "idempotency.memory_store_used_percent";
 /// shows as a rise from zero.
 pub fn counters(config: &Config) -> impl Iterator<Item = ((Counter, Tally), String)> {
     let own = config.policies().map(Tally::of);
-    let all = own.flat_map(|tally| [tally, tally.total(), Tally::default()]);
+    let all = own.flat_map(|it| [it, it.total(), Tally::default()]);
     let mut tallies: Vec<_> = all.collect();
     crate::model::sort(&mut tallies);
     tallies.dedup();
     tallies.into_iter().flat_map(|tally| {
         let route = tally
             .route
-            .and_then(|index| config.route_names.get(usize::from(index)));
-        let route = route
-            .map(|name| format!("route.{name}."))
-            .unwrap_or_default();
+            .and_then(|it| config.route_names.get(usize::from(it)));
+        let route = route.map(|it| format!("route.{it}.")).unwrap_or_default();
         let observed = if tally.observed { "observed." } else { "" };
         Counter::all().map(move |counter| {
             let name = counter.name().replace('-', "_");

@@ -16,7 +16,8 @@ pub enum Overflow {
     Budget,
 }
 
-/// A body being gathered. Its capacity is what is charged, so the budget is real memory.
+/// A body being gathered. The budget is charged for its capacity, which is the memory that it
+/// really takes.
 #[derive(Default)]
 pub struct Buffer {
     pub bytes: Vec<u8>,

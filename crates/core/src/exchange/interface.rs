@@ -143,7 +143,8 @@ impl Tally {
 /// Declares [`Counter`] from one list, so that none can lack a name or be left out of the stats.
 macro_rules! counters {
     ($($counter:ident = $name:literal,)*) => {
-        /// An event that is counted. Those that end a request also name its outcome in the access log.
+        /// An event that is counted. Those that end a request also name its outcome in the access
+        /// log.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Counter {
             $($counter,)*

@@ -1,7 +1,7 @@
 //! Measures how fast the host's event loop turns, to tell a busy worker from a slow store.
 //!
-//! A tick comes at most once in a turn of the host's loop, so a long gap between ticks is time in which no
-//! reply could be read.
+//! A tick comes at most once in a turn of the host's loop, so a long gap between ticks is time in
+//! which no reply could be read.
 
 use crate::model::{Millis, TICK};
 
@@ -64,7 +64,8 @@ impl LoopMonitor {
         self.last_tick = Some(now);
     }
 
-    /// How long to wait for an operation that is submitted now: `store_timeout`, or more on a busy worker.
+    /// How long to wait for an operation that is submitted now: `store_timeout`, or more on a busy
+    /// worker.
     pub fn store_timeout(&self, now: Millis) -> Millis {
         let needed = TURNS_PER_CALL * self.longest_gap(now).saturating_sub(PROMPT_TICK);
         needed.clamp(self.store_timeout, MAX_TIMEOUTS * self.store_timeout)

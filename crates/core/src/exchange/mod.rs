@@ -1,8 +1,9 @@
 //! Every keyed request of one worker. An *exchange* is one such request, from its headers to the
 //! last write of its record.
 //!
-//! Start at `protocol`, whose one table has every change of phase. `phase` has what each phase does,
-//! `scheduler` keeps the queues and the memory budget in step, and `engine` takes the worker's inputs.
+//! Start at `protocol`, whose one table has every change of phase. `phase` has what each phase
+//! does, `scheduler` keeps the queues and the memory budget in step, and `engine` takes the
+//! worker's inputs.
 //!
 //! Each module imports only those declared before it. A bare `Command` is always one for the host;
 //! the store's is written `store::Command`.

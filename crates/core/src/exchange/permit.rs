@@ -119,7 +119,7 @@ impl Permit {
         record.response = response;
         let mut life = record.ttl;
         if state == State::Unknown {
-            // As long as the running record would have lasted.
+            // It is kept as long as the running record would have been.
             life = self.running.expires_in;
             record.details_mut().unknown_with_left = life;
         }

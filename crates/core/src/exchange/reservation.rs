@@ -17,7 +17,8 @@ pub struct Reservation {
     pub redirects: Vec<RecordId>,
     /// The write that went out with the claim.
     pub paired: Option<PairedWrite>,
-    /// The Unix time from which an earlier attempt's record may have expired, if the request is dated.
+    /// The Unix time from which an earlier attempt's record may have expired, if the request is
+    /// dated.
     pub expires_at: Option<Millis>,
 }
 
@@ -25,8 +26,9 @@ pub struct PairedWrite {
     pub awaited: AwaitedOperation,
     pub write: Write,
     pub result: Option<OpenedResult>,
-    /// Whoever takes a reservation over first leaves a marker in its holder's record, which stops a
-    /// claim that is still on its way. Past this time, such a marker could have come and gone.
+    /// A rival that takes this reservation over leaves a marker in our record, which fails our claim.
+    /// So winning the claim shows that the reservation is still ours, but only until this time:
+    /// later, such a marker may have expired.
     pub trusted_until: Millis,
 }
 

@@ -1,4 +1,5 @@
-//! What all of one worker's exchanges use: the settings, the sealer, the outputs and the memory budget.
+//! What all of one worker's exchanges use: the settings, the sealer, the outputs and the memory
+//! budget.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,7 +29,8 @@ pub struct Shared {
     pub loop_monitor: LoopMonitor,
     /// Unix time minus the worker's clock. It dates records, and judges `first_sent_header`.
     pub unix_offset: Millis,
-    /// How many of this worker's runs and backlogged writes hold each key. `fail_open` runs none of them.
+    /// How many of this worker's runs and backlogged writes hold each key. `fail_open` runs none of
+    /// them.
     pub keys_in_use: FxHashMap<RecordId, usize>,
     may_fail_open: bool,
     random: Random,

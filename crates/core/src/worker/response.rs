@@ -1,7 +1,8 @@
 //! Follows an inline response through the proxy, and reports it to the engine.
 //!
 //! The response streams to the client, but its end is kept back until the record is written. A
-//! guarded response is kept back whole, since a write to a client that has left would end the request.
+//! guarded response is kept back whole, since a write to a client that has left would end the
+//! request.
 
 use crate::exchange::{Engine, Exchange, StreamEvent};
 use crate::model::{Headers, Millis, OUTCOME_HEADER, Outcome, Responder, Response, StreamId};

@@ -1,7 +1,8 @@
 //! `memory_budget`: what one worker's keyed requests hold, and for whom.
 //!
-//! Bytes are either pinned or evictable. A request that is claiming, running or settling pins its own,
-//! and keeps them. Any other has not been sent, and can be evicted: refused to free its memory.
+//! Bytes are either pinned or evictable. A request that is claiming, running or settling pins its
+//! own, and keeps them. Any other has not been sent, and can be evicted: refused to free its
+//! memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -49,7 +49,8 @@ impl Engine {
             Reply::Answered(response) => 2 * response.summary().size(),
             _ => 0,
         };
-        // A run frees its request's body when its reply comes. After a lookup the body is still needed.
+        // A run frees its request's body when its reply comes. After a lookup the body is still
+        // needed.
         let freed = match exchange.phase {
             Phase::Running(_) => exchange.body_bytes(),
             _ => 0,

@@ -12,7 +12,7 @@ use crate::model::{Code, Millis, Problem, first_sent};
 const MAX_WAIT: Millis = 5000;
 /// The claims ahead of it may each take `store_timeout`, so it waits at least this many of those.
 const STORE_TIMEOUTS: Millis = 3;
-/// A large body may have others like it ahead, so it waits a millisecond more for each this many bytes.
+/// A large body may have others like it ahead, so its wait grows with its size, at this rate.
 const BYTES_PER_MILLISECOND: usize = 4 << 10;
 
 pub struct Queued {

@@ -11,7 +11,7 @@ use crate::model::{Code, Millis, Problem};
 
 pub struct Reading {
     deadline: Millis,
-    /// When a gRPC call that is neither sending its message nor ending counts as a stream.
+    /// A gRPC call that is idle between messages until this time counts as a stream.
     unary_until: Option<Millis>,
     pub arrival: Arrival,
     pub body: Buffer,

@@ -35,7 +35,8 @@ pub struct Reserving {
 
 /// What the operation that is out is for.
 enum Goal {
-    /// Writes the reservation. See [`PairedWrite`] for when that is trusted.
+    /// Writes the reservation. A result that comes at `trusted_until` or later means writing it
+    /// again.
     Reserve {
         write: Write,
         trusted_until: Millis,
@@ -175,8 +176,9 @@ impl Reserving {
         }
     }
 
-    /// The rival's claim may still be on its way. If it landed, the rival would run on the strength of
-    /// the reservation that it wrote before. A marker fails that claim, so the rival must reserve anew.
+    /// The rival's claim may still be on its way. If it landed, the rival would run on the strength
+    /// of the reservation that it wrote before. A marker fails that claim, so the rival must
+    /// reserve anew.
     fn leave_marker(
         &mut self,
         step: &mut Step,
@@ -260,7 +262,8 @@ fn is_free(record: &Record) -> bool {
     record.stamp.state == State::Released
 }
 
-/// It names no record, because the id of another caller's record is a hash of that caller's credentials.
+/// It names no record, because the id of another caller's record is a hash of that caller's
+/// credentials.
 fn mismatch() -> Transition {
     Transition::GiveBack(Box::new(Problem::from(Code::CallerMismatch)))
 }

@@ -26,7 +26,8 @@ pub struct Run {
     overdue_at: Option<Millis>,
     /// `None` unless the host guards it.
     pub guarded_until: Option<Millis>,
-    /// When a guarded gRPC response that has had its message, and no end, counts as a stream.
+    /// A guarded gRPC response that has had one message counts as a stream if it is open at this
+    /// time.
     unary_until: Option<Millis>,
 }
 
@@ -95,7 +96,7 @@ impl Run {
             Delivery::Detached(to) => {
                 run.size = body.capacity();
                 let has_memory = run.size + body.len() <= step.allowance;
-                let copy = (step.policy().send_once && has_memory).then(|| body.clone());
+                let copy = has_memory.then(|| body.clone());
                 run.note_sent(forward(step, &to, &edits, body));
                 if let Some(copy) = copy {
                     run.size += copy.len();

@@ -31,7 +31,8 @@ pub struct Settlement {
     state: State,
     responder: Responder,
     cause: Cause,
-    /// The response for the record. It is cut to a summary once sealed, or if it will not be replayed.
+    /// The response for the record. It is cut to a summary once sealed, or if it will not be
+    /// replayed.
     kept: Option<Response>,
     /// The memory that the sealed response takes.
     kept_size: usize,

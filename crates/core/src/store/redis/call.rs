@@ -34,7 +34,8 @@ pub enum RedisCommand {
     Record(Vec<u8>, Command, Script),
     /// The next command follows an `ASK` redirect.
     Asking,
-    /// Makes the next `WAIT` cover the writes of other connections too. It needs one of the node's keys.
+    /// Makes the next `WAIT` cover the writes of other connections too. It needs one of the node's
+    /// keys.
     Barrier(Vec<u8>),
     Wait {
         replicas: u8,

@@ -87,7 +87,8 @@ impl Lane {
 
     fn should_wait(&self, now: Millis, commands: usize, requests: usize) -> bool {
         let since = now.saturating_sub(self.last_sent);
-        // On Wasm a call costs Envoy nearly as much as a request, so fewer and larger ones are faster.
+        // On Wasm a call costs Envoy nearly as much as a request, so fewer and larger ones are
+        // faster.
         let is_gathering = self.newest_call.is_some()
             && since < PROMPT_REPLY.min(self.rationed_spacing)
             && commands < requests / GATHERED_SHARE;

@@ -25,7 +25,8 @@ impl Layout {
         }
     }
 
-    /// From `speaker`'s reply to `CLUSTER SLOTS`. Slots whose primary has no usable address are left out.
+    /// From `speaker`'s reply to `CLUSTER SLOTS`. Slots whose primary has no usable address are
+    /// left out.
     pub fn of_cluster(reply: &RedisValue, speaker: &Node) -> Option<Self> {
         let (mut layout, node) = (Self::default(), |value| Node::listed(value, speaker));
         for range in reply.as_list()? {

@@ -1,5 +1,6 @@
-//! The Redis store. It finds each key's primary, gathers operations into batches, follows redirects,
-//! and has replicas confirm writes. A host only carries each [`StoreCall`] to the server that it names.
+//! The Redis store. It finds each key's primary, gathers operations into batches, follows
+//! redirects, and has replicas confirm writes. A host only carries each [`StoreCall`] to the server
+//! that it names.
 //!
 //! An operation waits in `unrouted` until `discovery` knows its primary, then in that primary's
 //! `lane`, and leaves in a `batch`. `replies` decides what follows.

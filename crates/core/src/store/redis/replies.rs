@@ -108,7 +108,8 @@ impl RedisStore {
             }
             Next::Reroute(fault) => {
                 self.lane(from.clone()).reconnect(now);
-                // Near its deadline it fails now, as not applied. A timeout would leave that in doubt.
+                // Near its deadline it fails now, as not applied. A timeout would leave that in
+                // doubt.
                 let rest = REST.min(self.options.timeout / 10);
                 let has_time = now + 2 * rest < pending.operation.deadline;
                 if has_time && !std::mem::replace(&mut pending.rested, true) {

@@ -106,6 +106,7 @@ impl Claim {
 
     pub(super) fn act(&mut self, step: &mut Step, verdict: Verdict, found: &Record) -> Transition {
         match verdict {
+            // An observed record has no body, so there is no gRPC message to check.
             Verdict::Replay(stored) if step.request.is_grpc_call() && !found.observed => {
                 let summary = Some(stored.response.summary());
                 match grpc::as_reply(stored.response) {

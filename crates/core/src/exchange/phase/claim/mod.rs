@@ -142,6 +142,7 @@ impl Claim {
             (OpenedResult::Record(found, _), Some(write)) if is_ours(found) => {
                 self.win(step, write)
             }
+            // A write that this request abandoned has landed. Nothing ran, so it may be replaced.
             (OpenedResult::Record(found, _), None) if is_ours(found) => {
                 self.act(step, Verdict::Free, found)
             }
@@ -178,10 +179,7 @@ impl Claim {
 
     /// The memory that it holds. A resolution is held twice: to be replayed, and sealed.
     pub fn size(&self) -> usize {
-        let response = self
-            .resolution
-            .as_ref()
-            .and_then(|record| record.response.as_ref());
+        let response = self.written().response.as_ref();
         self.body.capacity() + 2 * response.map_or(0, Response::size)
     }
 

@@ -15,7 +15,8 @@ pub struct Redirects {
     /// The last redirect's `Location` is not this request's target. So the request may be answered
     /// from the next record, but may not claim it.
     pub led_elsewhere: bool,
-    /// One of the redirects answered a request for this same path, and so holds this request's reservation.
+    /// One of the redirects answered a request for this same path, and so holds this request's
+    /// reservation.
     shares_reservation: bool,
 }
 
