@@ -8,8 +8,8 @@ use super::queue::Queue;
 use crate::model::Millis;
 
 const MAX_CALLS: usize = 64;
-/// Once this many calls are out, the rest are spread over `store_timeout`. Otherwise one stall
-/// would use them all up at once.
+/// Once this many calls are out, the rest are spread over `store_timeout`. A managed Redis can
+/// have many shards behind one address, and calls that are stuck on one must not take them all.
 const UNRATIONED_CALLS: usize = MAX_CALLS / 4;
 /// A call that has taken this long may be stuck, so no batch waits for it.
 const PROMPT_REPLY: Millis = 10;
