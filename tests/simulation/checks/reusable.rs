@@ -23,7 +23,7 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
         if history.operations[operation].observed
             || probe.outcome == Some("request-expired")
             || (follows && !finds_its_redirect(history, probe))
-            || is_in_use(history, operation, request)
+            || is_in_use(history, operation, request, Millis::MAX)
         {
             continue;
         }
@@ -53,11 +53,11 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
     Ok(())
 }
 
-/// Whether its record is rightly kept, for anything but this probe.
-fn is_in_use(history: &History, operation: usize, probe: usize) -> bool {
+/// Whether its record is rightly kept, for any request but this probe that had arrived `by` then.
+fn is_in_use(history: &History, operation: usize, probe: usize, by: Millis) -> bool {
     let mut others = history
         .requests_for(operation)
-        .filter(|other| other.0 != probe);
+        .filter(|(other, log)| *other != probe && log.arrived_at <= by);
     (history.interventions_on(operation)).any(|change| matches!(change.kind, Meddling::Resolved(_)))
         // A lookup can find the result of a run that failed open, while its claim stands.
         || others.any(|(index, log)| {
@@ -67,15 +67,16 @@ fn is_in_use(history: &History, operation: usize, probe: usize) -> bool {
 
 fn held_by_rival(history: &History, probe: usize) -> Option<&'static str> {
     let log = &history.requests[probe];
+    // A rival that takes the key only after this probe was refused is no excuse.
+    let refused_at = log.closed_at?;
     let holds = |rival| {
         let is_rivals = |request: usize| history.requests[request].operation == rival;
         let mut claims = history
             .writes
             .iter()
             .filter(|write| is_rivals(write.request));
-        (history.reservations.iter())
-            .any(|&(request, at)| is_rivals(request) && Some(at) <= log.closed_at)
-            && (is_in_use(history, rival, probe)
+        (history.reservations.iter()).any(|&(request, at)| is_rivals(request) && at <= refused_at)
+            && (is_in_use(history, rival, probe, refused_at)
                 || claims.any(|claim| exception(history, claim).is_some()))
     };
     (log.outcome == Some("caller-mismatch") && history.rivals_of(log.operation).any(holds))
