@@ -52,12 +52,14 @@ fn prompt_lookup_after_500(history: &History, request: usize) -> Option<usize> {
     let mut lookups = history.lookups.iter();
     let lookup = lookups.find(|lookup| is_recorded && lookup.source == Some(request))?;
     let retry = &history.requests[lookup.asker];
+    let decided_at = retry.closed_at?;
     let is_prompt = retry.arrived_at > answered_at
         && !lookup.faulted
-        && !history.was_disturbed(retry, retry.closed_at?)
+        && !history.was_disturbed(retry, decided_at)
         // Another run could have left its own doubt meanwhile.
         && !history.requests_for(log.operation).any(|(other, log)| {
-            other != request && other != lookup.asker && !log.sent.is_empty()
+            let was_sent = log.sent.first().is_some_and(|sent| sent.at <= decided_at);
+other != request && other != lookup.asker && was_sent
         });
     is_prompt.then_some(lookup.asker)
 }
