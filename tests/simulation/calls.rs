@@ -1,10 +1,10 @@
 //! Keeps the history of each request's store calls.
 
-use idempotency_core::model::{Stamp, State};
+use idempotency_core::model::{RecordId, Stamp, State};
+use idempotency_core::store::redis::{RedisCommand, Script};
 use idempotency_core::store::{Answer, Command, Operation, Ticket};
 
 use crate::history::{CallKind, CallLog};
-use crate::wire::WireCommand;
 use crate::world::{World, trace};
 
 #[derive(Clone, Copy)]
@@ -12,6 +12,29 @@ pub struct CallId {
     pub request: usize,
     pub call: usize,
     pub ticket: Ticket,
+}
+
+/// One command of a call to Redis.
+#[derive(Clone)]
+pub struct SentCommand {
+    pub record: RecordId,
+    pub command: Command,
+    /// A create runs none.
+    pub script: Option<Script>,
+}
+
+impl From<RedisCommand> for SentCommand {
+    fn from(sent: RedisCommand) -> Self {
+        let RedisCommand::Record(key, command, script) = sent else {
+            panic!("a lone server with no replicas got {sent:?}");
+        };
+        let id = key.strip_prefix(b"idempotency:").unwrap();
+        Self {
+            record: str::from_utf8(id).unwrap().parse().unwrap(),
+            script: (!matches!(command, Command::Create(_))).then_some(script),
+            command,
+        }
+    }
 }
 
 /// A call that has had no result yet.
@@ -22,7 +45,7 @@ pub struct OpenCall {
 }
 
 impl OpenCall {
-    fn is(&self, sent: &WireCommand) -> bool {
+    fn is(&self, sent: &SentCommand) -> bool {
         self.operation.record == sent.record && self.operation.command == sent.command
     }
 }
@@ -46,7 +69,7 @@ impl World {
         }
         for ticket in answered {
             let calls = &mut self.proxies[worker].open_calls;
-            let place = calls.iter().position(|it| it.id.ticket == ticket);
+            let place = calls.iter().position(|call| call.id.ticket == ticket);
             let id = calls.remove(place.expect("a call has two results")).id;
             self.call_log(id).answered_at = Some(self.now);
             trace!(
@@ -59,7 +82,11 @@ impl World {
     fn open_call(&mut self, worker: usize, operation: Operation) {
         let (stamp, ticket) = (stamp_of(&operation.command), operation.ticket);
         let owner = stamp.and_then(|stamp| self.token_owners.get(&stamp.token.0).copied());
-        let request = ticket.stream.map(|it| it as usize).or(owner).unwrap();
+        let request = ticket
+            .stream
+            .map(|stream| stream as usize)
+            .or(owner)
+            .unwrap();
         if let Some(stamp) = stamp {
             self.token_owners.entry(stamp.token.0).or_insert(request);
         }
@@ -99,7 +126,7 @@ impl World {
     }
 
     /// The call that a command on the wire must be, byte for byte.
-    pub fn call_behind(&mut self, worker: usize, sent: &WireCommand) -> CallId {
+    pub fn call_behind(&mut self, worker: usize, sent: &SentCommand) -> CallId {
         let calls = self.proxies[worker].open_calls.iter_mut();
         let call = calls
             .filter(|call| call.is(sent))
@@ -111,7 +138,7 @@ impl World {
     }
 
     /// Two requests can read one record at once, and the wire does not say whose read is whose.
-    pub fn calls_like(&self, worker: usize, sent: &WireCommand) -> Vec<CallId> {
+    pub fn calls_like(&self, worker: usize, sent: &SentCommand) -> Vec<CallId> {
         let calls = self.proxies[worker].open_calls.iter();
         let equal = calls.filter(|call| call.is_out && call.is(sent));
         equal.map(|call| call.id).collect()
@@ -123,7 +150,9 @@ impl World {
         };
         let stamp = Stamp::of(value).unwrap();
         let owner = self.token_owners.get(&stamp.token.0);
-        let owner = owner.map_or("the operator".into(), |it| format!("request {it}"));
+        let owner = owner.map_or("the operator".into(), |request| {
+            format!("request {request}")
+        });
         let left = expires_in.map_or(String::new(), |left| format!(", {left} ms left"));
         format!("found {:?} by {owner}{left}", stamp.state)
     }

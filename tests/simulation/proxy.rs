@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex};
 
 use idempotency_core::model::{Millis, Reply, TICK};
-use idempotency_core::store::StoreError;
-use idempotency_core::store::memory::SharedData;
-use idempotency_core::{CallTicket, Command, Purpose, Report, Setup, Worker};
+use idempotency_core::store::redis::StoreReply;
+use idempotency_core::{CallTicket, Command, Counter, Purpose, Report, Setup, Worker};
 
 use crate::calls::OpenCall;
 use crate::dialect::EPOCH;
+use crate::fakes::NoSharedData;
 use crate::heap;
 use crate::history::{Hop, Leftovers, WorkerLog};
 use crate::scenario::{Settings, TICK_JITTER, pick, secret};
@@ -30,20 +30,6 @@ pub struct Proxy {
     ticking: bool,
     woken: bool,
     blocks_at_start: isize,
-}
-
-struct NoSharedData;
-
-impl SharedData for NoSharedData {
-    type Version = ();
-
-    fn get(&self, _: &str) -> Result<(Vec<u8>, ()), StoreError> {
-        unreachable!("the store is Redis")
-    }
-
-    fn set(&self, _: &str, _: &[u8], (): ()) -> Result<bool, StoreError> {
-        unreachable!("the store is Redis")
-    }
 }
 
 impl World {
@@ -130,7 +116,9 @@ impl World {
         let log = &mut self.history.workers[worker];
         log.most_bytes_held = log.most_bytes_held.max(filter.load().bytes_held);
         let reports: Vec<_> = std::iter::from_fn(|| filter.next_report()).collect();
-        reports.into_iter().for_each(|it| self.take_report(it));
+        reports
+            .into_iter()
+            .for_each(|report| self.take_report(report));
         self.read_spy(worker);
         result
     }
@@ -174,6 +162,13 @@ impl World {
         self.pump(worker);
     }
 
+    pub fn hear_store_reply(&mut self, worker: usize, serial: u64, reply: StoreReply) {
+        self.drive(worker, |filter, now| {
+            filter.on_store_reply(now, serial, reply)
+        });
+        self.pump(worker);
+    }
+
     /// A stream's commands wait for the event loop to turn, so other events can come first.
     pub fn after_callback(&mut self, worker: usize) {
         let proxy = &mut self.proxies[worker];
@@ -200,13 +195,13 @@ impl World {
     fn perform(&mut self, worker: usize, command: Command) {
         match command {
             Command::Call(ticket, callout) => match ticket.purpose {
-                Purpose::Store => self.call_store(worker, ticket, callout),
                 Purpose::Forward(stream) => {
                     self.send_upstream(stream as usize, &callout.request.headers, Some(ticket))
                 }
                 Purpose::Lookup(stream) => self.send_lookup(stream as usize, ticket, callout),
                 Purpose::OriginCheck => self.check_origin(worker, ticket),
             },
+            Command::CallStore(serial, call) => self.call_store(worker, serial, call),
             Command::Resume(stream, edits) => {
                 self.send_upstream(stream as usize, &edits.add.into_iter().collect(), None)
             }
@@ -242,6 +237,8 @@ impl World {
                     "counter"
                 };
                 self.coverage.reach(group, counter.name());
+                self.history.illegal_transitions +=
+                    usize::from(counter == Counter::IllegalTransition);
             }
             Report::Warning(line) => trace!(self, "log: {line}"),
             Report::StoreLatency(_) | Report::MemoryStoreUsedPercent(_) => {}

@@ -16,14 +16,14 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
         .requests
         .iter()
         .enumerate()
-        .filter(|it| it.1.is_probe);
+        .filter(|(_, log)| log.is_probe);
     for (request, probe) in probes {
         let operation = probe.operation;
         let follows = history.operations[operation].hop == Hop::Second;
         if history.operations[operation].observed
             || probe.outcome == Some("request-expired")
             || (follows && !finds_its_redirect(history, probe))
-            || is_in_use(history, operation, request)
+            || is_in_use(history, operation, request, Millis::MAX)
         {
             continue;
         }
@@ -39,7 +39,8 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
             continue;
         }
         // It shared a callout with a write that was too large for the store.
-        if probe.calls.iter().any(|it| it.faulted) && probe.outcome == Some("store-unavailable") {
+        if probe.calls.iter().any(|call| call.faulted) && probe.outcome == Some("store-unavailable")
+        {
             continue;
         }
         let exception = writes.find_map(|write| exception(history, write));
@@ -52,11 +53,11 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
     Ok(())
 }
 
-/// Whether its record is rightly kept, for anything but this probe.
-fn is_in_use(history: &History, operation: usize, probe: usize) -> bool {
+/// Whether its record is rightly kept, for any request but this probe that had arrived `by` then.
+fn is_in_use(history: &History, operation: usize, probe: usize, by: Millis) -> bool {
     let mut others = history
         .requests_for(operation)
-        .filter(|other| other.0 != probe);
+        .filter(|(other, log)| *other != probe && log.arrived_at <= by);
     (history.interventions_on(operation)).any(|change| matches!(change.kind, Meddling::Resolved(_)))
         // A lookup can find the result of a run that failed open, while its claim stands.
         || others.any(|(index, log)| {
@@ -66,15 +67,16 @@ fn is_in_use(history: &History, operation: usize, probe: usize) -> bool {
 
 fn held_by_rival(history: &History, probe: usize) -> Option<&'static str> {
     let log = &history.requests[probe];
+    // A rival that takes the key only after this probe was refused is no excuse.
+    let refused_at = log.closed_at?;
     let holds = |rival| {
         let is_rivals = |request: usize| history.requests[request].operation == rival;
         let mut claims = history
             .writes
             .iter()
             .filter(|write| is_rivals(write.request));
-        (history.reservations.iter())
-            .any(|&(request, at)| is_rivals(request) && Some(at) <= log.closed_at)
-            && (is_in_use(history, rival, probe)
+        (history.reservations.iter()).any(|&(request, at)| is_rivals(request) && at <= refused_at)
+            && (is_in_use(history, rival, probe, refused_at)
                 || claims.any(|claim| exception(history, claim).is_some()))
     };
     (log.outcome == Some("caller-mismatch") && history.rivals_of(log.operation).any(holds))
@@ -119,7 +121,7 @@ fn exception(history: &History, claim: &AppliedWrite) -> Option<&'static str> {
     let last = history
         .writes
         .iter()
-        .rfind(|it| it.request == claim.request)?;
+        .rfind(|write| write.request == claim.request)?;
     if claim.state != State::Running || last.state != State::Running {
         return None;
     }
@@ -133,8 +135,8 @@ fn exception(history: &History, claim: &AppliedWrite) -> Option<&'static str> {
         let mut later = history
             .writes
             .iter()
-            .filter(|it| it.at >= last.at + worker.settings.lease);
-        later.any(|it| it.request == other && it.state == State::Unknown)
+            .filter(|write| write.at >= last.at + worker.settings.lease);
+        later.any(|write| write.request == other && write.state == State::Unknown)
     });
     if history.scenario.rerun_unknown && request.payload != 0 && was_rerun {
         return Some("a rerun took over before the release arrived");
@@ -144,14 +146,14 @@ fn exception(history: &History, claim: &AppliedWrite) -> Option<&'static str> {
     let earlier = history
         .writes
         .iter()
-        .take_while(|it| !std::ptr::eq(*it, claim));
+        .take_while(|write| !std::ptr::eq(*write, claim));
     let previous = earlier
-        .filter(|it| history.requests[it.request].operation == operation)
+        .filter(|write| history.requests[write.request].operation == operation)
         .last()?;
     let marker_is_due = previous.state == State::Released
         && claim.at < previous.at + history.scenario.ttl.min(MARKER_LIFE)
         && history
             .interventions_on(operation)
-            .all(|it| it.at < previous.at);
+            .all(|action| action.at < previous.at);
     (claim.outlived_record && !marker_is_due).then_some("a late claim outlived its marker")
 }

@@ -22,7 +22,7 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
         }
     }
     let probes = history.requests.iter().enumerate();
-    for (request, probe) in probes.filter(|it| it.1.is_probe) {
+    for (request, probe) in probes.filter(|(_, log)| log.is_probe) {
         let mut earlier = history.requests_for(probe.operation);
         let knows_all = earlier.all(|(_, log)| history.service_knows(log));
         if history.scenario.service != Service::Fences || !knows_all {
@@ -31,7 +31,7 @@ pub fn check(history: &History, coverage: &mut Coverage) -> Result<(), String> {
         if probe.answer.as_ref().and_then(problem_code) == Some("outcome-unknown") {
             return Err(format!("the key of request {request} is still unknown"));
         }
-        if probe.calls.iter().any(|it| it.kind == CallKind::Lookup) {
+        if probe.calls.iter().any(|call| call.kind == CallKind::Lookup) {
             coverage.reach("probe", "settles an unknown outcome");
         }
     }
@@ -52,12 +52,14 @@ fn prompt_lookup_after_500(history: &History, request: usize) -> Option<usize> {
     let mut lookups = history.lookups.iter();
     let lookup = lookups.find(|lookup| is_recorded && lookup.source == Some(request))?;
     let retry = &history.requests[lookup.asker];
+    let decided_at = retry.closed_at?;
     let is_prompt = retry.arrived_at > answered_at
         && !lookup.faulted
-        && !history.was_disturbed(retry, retry.closed_at?)
+        && !history.was_disturbed(retry, decided_at)
         // Another run could have left its own doubt meanwhile.
         && !history.requests_for(log.operation).any(|(other, log)| {
-            other != request && other != lookup.asker && !log.sent.is_empty()
+            let was_sent = log.sent.first().is_some_and(|sent| sent.at <= decided_at);
+other != request && other != lookup.asker && was_sent
         });
     is_prompt.then_some(lookup.asker)
 }

@@ -1,9 +1,9 @@
 //! Two proxies, one Redis and one service. Time passes only in [`World::wait`], and the service
 //! answers only when a story says so. Everything else happens at once.
 
+#[path = "../../../../../tests/simulation/fakes.rs"]
+mod fakes;
 mod host;
-#[path = "../../../../../tests/stores/no_shared_data.rs"]
-mod no_shared_data;
 mod redis;
 mod request;
 mod service;
@@ -14,6 +14,7 @@ use std::sync::Arc;
 use idempotency_core::config::Config;
 use idempotency_core::model::{Callout, Millis, Record, State, TICK};
 use idempotency_core::seal::Sealer;
+use idempotency_core::store::redis::StoreCall;
 use idempotency_core::{CallTicket, Load};
 use serde_json::Value;
 
@@ -46,8 +47,8 @@ pub struct World {
     proxies: Vec<Proxy>,
     streams: BTreeMap<Client, Stream>,
     runs: BTreeMap<Client, Run>,
-    /// Calls on their way to a stalled Redis, and the proxy of each.
-    stalled: Vec<(usize, CallTicket, Callout)>,
+    /// Calls on their way to a stalled Redis, with the proxy and serial number of each.
+    stalled: Vec<(usize, u64, StoreCall)>,
     /// Lookups that the service has yet to answer.
     lookups: Vec<(usize, CallTicket, Callout)>,
     counts: Vec<String>,
@@ -92,7 +93,10 @@ impl World {
 
     /// They all arrive in one turn of their proxy's loop.
     pub fn send_at_once(&mut self, requests: impl IntoIterator<Item = Request>) -> Vec<Client> {
-        let clients = requests.into_iter().map(|it| self.accept(it)).collect();
+        let clients = requests
+            .into_iter()
+            .map(|request| self.accept(request))
+            .collect();
         self.settle();
         clients
     }
@@ -126,13 +130,13 @@ impl World {
 
     pub fn how_many_see(&self, clients: &[Client], text: &str) -> usize {
         let seen = clients.iter().map(|client| self.seen_by(*client));
-        seen.filter(|it| it == text).count()
+        seen.filter(|seen| seen == text).count()
     }
 
     pub fn wait(&mut self, span: Millis) {
         for _ in 0..span.div_ceil(TICK) {
             self.now += TICK;
-            for proxy in self.proxies.iter_mut().filter(|it| !it.is_frozen) {
+            for proxy in self.proxies.iter_mut().filter(|proxy| !proxy.is_frozen) {
                 if !proxy.worker.is_idle() {
                     proxy.worker.on_tick(self.now);
                 }
@@ -145,8 +149,8 @@ impl World {
     pub fn redis_is(&mut self, health: Health) {
         self.redis.health = health;
         self.redis.resume();
-        for (proxy, ticket, callout) in std::mem::take(&mut self.stalled) {
-            self.call(proxy, ticket, callout);
+        for (proxy, serial, call) in std::mem::take(&mut self.stalled) {
+            self.call_redis(proxy, serial, call);
         }
         self.settle();
     }
@@ -172,7 +176,7 @@ impl World {
 
     /// In observe mode a counter's name starts with `observed `.
     pub fn counted(&self, counter: &str) -> usize {
-        self.counts.iter().filter(|it| *it == counter).count()
+        self.counts.iter().filter(|name| *name == counter).count()
     }
 
     pub fn has_logged(&self, text: &str) -> bool {
@@ -196,7 +200,7 @@ impl Drop for World {
         clients.into_iter().for_each(|client| self.close(client));
         self.redis_is(Up);
         let deadline = self.now + FORWARD_TIMEOUT + 10 * SECOND;
-        while !self.proxies.iter_mut().all(|it| it.worker.is_idle()) {
+        while !self.proxies.iter_mut().all(|proxy| proxy.worker.is_idle()) {
             assert!(self.now < deadline, "never idle: {:?}", self.load());
             self.wait(TICK);
         }
