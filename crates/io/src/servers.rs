@@ -53,12 +53,12 @@ impl Servers {
     pub fn connection_info(&self, to: &Destination) -> ConnectionInfo {
         let turn = to.generation as usize % self.configured.len().max(1);
         let configured = self.configured.get(turn).unwrap_or(&self.announced);
-        let (server, new_host, new_port) = match &to.node {
+        let (base, new_host, new_port) = match &to.node {
             Node::Configured => return configured.clone(),
             Node::ConfiguredHost(port) => (configured, None, *port),
             Node::At(host, port) => (&self.announced, Some(host), *port),
         };
-        let mut address = server.addr().clone();
+        let mut address = base.addr().clone();
         if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
             &mut address
         {
@@ -67,7 +67,8 @@ impl Servers {
                 *host = new_host.to_string();
             }
         }
-        server.clone().set_addr(address)
+        // Never with a Sentinel's login, even on a Sentinel's host.
+        self.announced.clone().set_addr(address)
     }
 }
 

@@ -102,14 +102,17 @@ export! {
         }
     }
 
-    fn http_filter_new(plugin: *const Plugin, filter: Pointer) -> *const Filter {
+    fn http_filter_new(plugin: Pointer, filter: Pointer) -> *const Filter {
         let mut filter = Filter::new(Stream::new(filter, plugin));
         contain(|| filter.find_place());
         Rc::into_raw(Rc::new(filter))
     }
 
     fn http_filter_request_headers(_: Pointer, filter: *const Filter, end: bool) -> u32 {
-        head_status(unsafe { on_stream(filter, |it| it.on_request_headers(&*it.stream.plugin, end)) })
+        let report = |filter: &Rc<Filter>| {
+            filter.on_request_headers(unsafe { &*filter.stream.plugin.cast::<Plugin>() }, end)
+        };
+        head_status(unsafe { on_stream(filter, report) })
     }
 
     fn http_filter_request_body(_: Pointer, filter: *const Filter, end: bool) -> u32 {

@@ -39,12 +39,12 @@ pub enum Verdict {
 
 pub struct Stream {
     filter: Cell<Pointer>,
-    /// Our side of its config.
-    pub(super) plugin: *const crate::plugin::Plugin,
+    /// What `hooks` made of this filter's config.
+    pub(super) plugin: Pointer,
 }
 
 impl Stream {
-    pub(super) fn new(filter: Pointer, plugin: *const crate::plugin::Plugin) -> Self {
+    pub(super) fn new(filter: Pointer, plugin: Pointer) -> Self {
         let filter = Cell::new(filter);
         Self { filter, plugin }
     }
