@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::first::{self, Entry, First};
-use super::values::{CookieName, HeaderName, Name};
+use super::first::{self, First, SourceEntry};
+use super::values::{CookieName, HeaderName, Name, non_empty_list};
 use crate::model::caller::{CallerSource, names};
 use crate::model::{Alternative, Sources};
 
@@ -16,14 +16,10 @@ const CHANGING_PROPERTIES: [[&str; 2]; 5] = [
     ["source", "port"],
 ];
 
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(
-    feature = "schema",
-    derive(schemars::JsonSchema),
-    schemars(rename = "CallerSource")
-)]
+#[derive(Clone, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-pub enum CallerSetting {
+pub enum CallerEntry {
     Header(HeaderName),
     Cookie(CookieName),
     /// A top-level claim of the JWT that `jwt_authn` verified.
@@ -31,27 +27,12 @@ pub enum CallerSetting {
     /// The path of an Envoy property, one name to an element.
     Property(PropertyPath),
     /// The first alternative that has a value. Each is a source, or a list that needs all of its sources.
-    First(First<CallerSetting>),
+    First(First<CallerEntry>),
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(extend("minItems" = 1)))]
-#[serde(try_from = "Vec<Name>")]
-pub struct PropertyPath(Vec<Name>);
+non_empty_list!(PropertyPath(Name), "the path is empty");
 
-impl TryFrom<Vec<Name>> for PropertyPath {
-    type Error = &'static str;
-
-    fn try_from(path: Vec<Name>) -> Result<Self, Self::Error> {
-        if path.is_empty() {
-            Err("the path is empty")
-        } else {
-            Ok(Self(path))
-        }
-    }
-}
-
-impl Entry for CallerSetting {
+impl SourceEntry for CallerEntry {
     type Source = CallerSource;
 
     fn is_first(&self) -> bool {
@@ -71,7 +52,7 @@ impl Entry for CallerSetting {
     }
 }
 
-/// Why these sources cannot tell a caller.
+/// Why these sources cannot identify a caller, if they cannot.
 pub fn fault(sources: &Sources<CallerSource>) -> Option<String> {
     sources.iter().find_map(|source| match source {
         CallerSource::Property(path) if CHANGING_PROPERTIES.iter().any(|known| path == known) => {
@@ -84,19 +65,19 @@ pub fn fault(sources: &Sources<CallerSource>) -> Option<String> {
     })
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[cfg_attr(
     feature = "schema",
     derive(schemars::JsonSchema),
-    schemars(with = "CallerSetting", inline)
+    schemars(with = "CallerEntry", inline)
 )]
-#[serde(try_from = "CallerSetting")]
+#[serde(try_from = "CallerEntry")]
 pub struct LabelSetting(pub Sources<CallerSource>);
 
-impl TryFrom<CallerSetting> for LabelSetting {
+impl TryFrom<CallerEntry> for LabelSetting {
     type Error = &'static str;
 
-    fn try_from(setting: CallerSetting) -> Result<Self, Self::Error> {
+    fn try_from(setting: CallerEntry) -> Result<Self, Self::Error> {
         let is_secret = |source: &CallerSource| {
             matches!(source, CallerSource::Cookie(_))
                 || (source.header()).is_some_and(|name| names::is_secret(name.as_bytes()))

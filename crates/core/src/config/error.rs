@@ -1,3 +1,6 @@
+//! Why a config is refused. Serde's messages are rewritten here, to speak of settings and not of
+//! Rust's types.
+
 use std::fmt;
 
 /// Why a config is refused: the setting's path, the fault, and the nearest valid name.
@@ -20,11 +23,9 @@ impl From<serde_path_to_error::Error<serde_json::Error>> for ConfigError {
     fn from(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
         // A line and column would point into JSON that Envoy or Istio generated.
         let message = error.inner().to_string();
-        let fault = message
-            .rsplit_once(" at line ")
-            .map_or(&*message, |parts| parts.0);
+        let (fault, _) = message.rsplit_once(" at line ").unwrap_or((&message, ""));
         let path = error.path().to_string();
-        // A bare "memory" or "header" is reported at a member that it does not have.
+        // Serde reports `"store": "memory"` at `store.memory`, which the user never wrote.
         let path = match path.rsplit_once('.') {
             Some((owner, _)) if fault.starts_with("invalid type: unit variant") => owner,
             _ => &path,
@@ -36,7 +37,7 @@ impl From<serde_path_to_error::Error<serde_json::Error>> for ConfigError {
     }
 }
 
-/// How to write a value of which serde would speak in terms of enums and variants.
+/// How to write the value at `path`, where serde's own message would not help.
 fn shape(path: &str, fault: &str) -> Option<&'static str> {
     let mistyped = fault.starts_with("invalid ");
     let last = path.rsplit('.').next()?;
@@ -89,7 +90,7 @@ fn suggestion(path: &str, fault: &str) -> Option<String> {
     let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), name);
     let nearest = valid
         .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+        .max_by(|one, other| likeness(one).total_cmp(&likeness(other)))?;
     Some(if kind == "field" {
         format!("unknown setting `{given}`; did you mean `{nearest}`?")
     } else {

@@ -1,7 +1,6 @@
 //! `{"first": [A, B, ...]}`, as an entry of `caller` or `key`, or as a `label`.
 
 use std::fmt;
-use std::marker::PhantomData;
 
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, SeqAccess, Visitor};
@@ -9,8 +8,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::model::{Alternative, Sources};
 
-/// An entry as it is written: a source, or a `first`.
-pub trait Entry: Sized {
+/// An entry of `caller` or `key` as it is written: a source, or a `first`.
+pub trait SourceEntry: Sized {
     type Source: Ord;
 
     fn is_first(&self) -> bool;
@@ -18,18 +17,18 @@ pub trait Entry: Sized {
     fn alternatives(self) -> Vec<Alternative<Self::Source>>;
 }
 
-pub fn sources<E: Entry>(entries: impl IntoIterator<Item = E>) -> Sources<E::Source> {
-    Sources::new(entries.into_iter().map(Entry::alternatives).collect())
+pub fn sources<E: SourceEntry>(entries: impl IntoIterator<Item = E>) -> Sources<E::Source> {
+    Sources::new(entries.into_iter().map(SourceEntry::alternatives).collect())
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(
     try_from = "Vec<SourceOrList<E>>",
-    bound = "E: Entry + Deserialize<'de>"
+    bound = "E: SourceEntry + Deserialize<'de>"
 )]
 pub struct First<E>(Vec<Vec<E>>);
 
-impl<E: Entry> First<E> {
+impl<E: SourceEntry> First<E> {
     pub fn alternatives(self) -> Vec<Alternative<E::Source>> {
         let sources = |list: Vec<E>| {
             list.into_iter()
@@ -41,7 +40,7 @@ impl<E: Entry> First<E> {
     }
 }
 
-impl<E: Entry> TryFrom<Vec<SourceOrList<E>>> for First<E> {
+impl<E: SourceEntry> TryFrom<Vec<SourceOrList<E>>> for First<E> {
     type Error = &'static str;
 
     fn try_from(written: Vec<SourceOrList<E>>) -> Result<Self, Self::Error> {
@@ -56,30 +55,28 @@ impl<E: Entry> TryFrom<Vec<SourceOrList<E>>> for First<E> {
     }
 }
 
-/// An untagged enum would lose the path of an error.
+/// One alternative. It is read by hand, because an untagged enum would lose the path of an error.
 pub struct SourceOrList<E>(Vec<E>);
 
 impl<'de, E: Deserialize<'de>> Deserialize<'de> for SourceOrList<E> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(EitherShape(PhantomData))
+        deserializer.deserialize_any(Self(Vec::new()))
     }
 }
 
-struct EitherShape<E>(PhantomData<E>);
-
-impl<'de, E: Deserialize<'de>> Visitor<'de> for EitherShape<E> {
-    type Value = SourceOrList<E>;
+impl<'de, E: Deserialize<'de>> Visitor<'de> for SourceOrList<E> {
+    type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a source, or a list of sources")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, source: A) -> Result<Self::Value, A::Error> {
-        E::deserialize(MapAccessDeserializer::new(source)).map(|source| SourceOrList(vec![source]))
+    fn visit_map<A: MapAccess<'de>>(self, source: A) -> Result<Self, A::Error> {
+        E::deserialize(MapAccessDeserializer::new(source)).map(|source| Self(vec![source]))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
         let sources = std::iter::from_fn(|| list.next_element().transpose());
-        sources.collect::<Result<_, _>>().map(SourceOrList)
+        sources.collect::<Result<_, _>>().map(Self)
     }
 }

@@ -1,85 +1,72 @@
-//! Settings that load, as they always have, but can never apply.
+//! Finds settings that are valid but can never apply, because another one wins.
 
-use std::ops::RangeInclusive;
+use super::error::ConfigError;
+use super::policy::Policy;
+use super::settings::PolicySettings;
+use super::statuses::StatusesSetting;
+use super::values::{Flag, Given, StatusRange};
 
-use super::settings::Settings;
-use super::statuses::Statuses;
-use super::values::StatusRange;
-use super::{Config, ConfigError, Policy};
+type ReadList = fn(&PolicySettings) -> &Given<StatusesSetting>;
 
-type Written<'a> = Option<&'a Option<Vec<StatusRange>>>;
+/// The lists that a stronger one can hide.
+const WEAKER_LISTS: [(&str, ReadList); 2] = [
+    ("store_statuses", |level| &level.store_statuses),
+    ("skip_statuses", |level| &level.skip_statuses),
+];
 
-/// Entries of `store_statuses` and `skip_statuses` that a stronger list hides wherever they apply.
-pub fn statuses(settings: &Settings, config: &Config) -> Vec<ConfigError> {
-    let routes = settings.routes.0.iter().flatten().flatten();
-    let own: Vec<_> = routes.map(|route| route.status_lists()).collect();
-    let policies: Vec<&Policy> = config.policies().collect();
+/// `levels` has the top level and each route: what is written there, and the policy that it gives.
+pub fn find(levels: &[(&PolicySettings, &Policy)]) -> Vec<ConfigError> {
     let mut found = Vec::new();
-    for (list, name) in ["store_statuses", "skip_statuses"].into_iter().enumerate() {
-        let written = |lists| nth(lists, list);
-        let inherits = |index| own.get(index).and_then(|it| written(*it)).is_none();
-        let heirs = policies.iter().enumerate().filter(|it| inherits(it.0));
-        let heirs: Vec<&Policy> = heirs.map(|it| *it.1).collect();
-        found.extend(hidden(name, written(settings.status_lists()), list, &heirs));
-        for (index, (lists, policy)) in own.iter().zip(&policies).enumerate() {
-            let path = format!("routes[{index}].{name}");
-            found.extend(hidden(&path, written(*lists), list, &[policy]));
+    for &(level, policy) in levels {
+        for (name, list) in WEAKER_LISTS {
+            let mut users = vec![policy];
+            // The top level's list may still apply in a route that inherits it.
+            if level.place.is_empty() {
+                let heirs = levels.iter().filter(|(route, _)| list(route).0.is_none());
+                users.extend(heirs.map(|(_, heir)| heir));
+            }
+            for (index, entry) in list(level).0.iter().flatten().flatten().enumerate() {
+                let fault = hidden_for_all(name, entry, &users);
+                found.extend(fault.map(|fault| level.error(&format!("{name}[{index}]"), fault)));
+            }
+        }
+        if level.send_ids.0 == Some(Flag(false)) && policy.lookup.is_some() {
+            let fault = "false does nothing here, because `lookup` always sends the ids";
+            found.push(level.error("send_ids", fault));
         }
     }
     found
 }
 
-/// Each `send_ids: false` that a `lookup` overrules.
-pub fn withheld_ids(settings: &Settings, config: &Config) -> Vec<ConfigError> {
-    let routes = settings.routes.0.iter().flatten().flatten().enumerate();
-    let routes =
-        routes.map(|(index, it)| (format!("routes[{index}].send_ids"), it.withholds_ids()));
-    let written = routes.chain([("send_ids".into(), settings.withholds_ids())]);
-    let fault = "false does nothing here, because `lookup` always sends the ids";
-    let overruled = written.zip(config.policies());
-    let overruled = overruled.filter(|((_, withholds), it)| *withholds && it.lookup.is_some());
-    overruled
-        .map(|it| ConfigError::new(it.0.0, fault))
-        .collect()
-}
-
-fn nth(lists: [Written; 2], index: usize) -> Written {
-    lists.get(index).copied().flatten()
-}
-
-fn hidden(path: &str, written: Written, list: usize, users: &[&Policy]) -> Vec<ConfigError> {
-    let winner = |range: &RangeInclusive<u16>, policy: &Policy| {
-        let hides = |lists: &[&Statuses]| {
-            let mut statuses = range.clone();
-            statuses.all(|status| lists.iter().any(|it| it.contains(status)))
-        };
-        if hides(&[&policy.unknown_statuses]) {
-            Some("unknown_statuses")
-        } else {
-            let is_skipped = list == 0 && hides(&[&policy.unknown_statuses, &policy.skip_statuses]);
-            is_skipped.then_some("skip_statuses")
+/// What to say of an entry of `list`, if a stronger list hides it in each policy that uses it.
+fn hidden_for_all(
+    list: &str,
+    StatusRange(range): &StatusRange,
+    users: &[&Policy],
+) -> Option<String> {
+    let winner_in = |policy: &&Policy| {
+        let unknown = &policy.unknown_statuses;
+        let mut others = range.clone().filter(|status| !unknown.contains(*status));
+        if others.clone().next().is_none() {
+            return Some("unknown_statuses");
         }
+        let is_skipped = others.all(|status| policy.skip_statuses.contains(status));
+        (list == "store_statuses" && is_skipped).then_some("skip_statuses")
     };
-    let entries = written.into_iter().flatten().flatten().enumerate();
-    let faults = entries.filter_map(|(index, StatusRange(range))| {
-        let winners: Option<Vec<_>> = users.iter().map(|it| winner(range, it)).collect();
-        let winner = *winners?.last()?;
-        let entry = match range.start() == range.end() {
-            true => range.start().to_string(),
-            false => format!("{}xx", range.start() / 100),
-        };
-        let fault = format!(
-            "{entry} does nothing here, because {winner} has it too and wins; write {winner} \
-             without it"
-        );
-        Some(ConfigError::new(format!("{path}[{index}]"), fault))
-    });
-    faults.collect()
+    let winners: Vec<_> = users.iter().map(winner_in).collect::<Option<_>>()?;
+    let winner = winners.first()?;
+    let entry = match range.start() == range.end() {
+        true => range.start().to_string(),
+        false => format!("{}xx", range.start() / 100),
+    };
+    Some(format!(
+        "{entry} does nothing here, because {winner} has it too and wins; write {winner} without it"
+    ))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::config::Config;
 
     fn found(text: &str) -> Vec<String> {
         let ineffective = Config::parse(text.as_bytes()).unwrap().ineffective;

@@ -1,22 +1,16 @@
-//! The settings for where a key is.
+//! The `key` setting: where in a request its key is.
 
 use serde::Deserialize;
 
-use super::first::{self, Entry, First};
-use super::values::{AnyPointer, HeaderName, Name, choice};
-use crate::model::key::{KeyFormat, KeySource};
-use crate::model::{Alternative, Sources};
-
-choice!(KeyFormat { Any = "any", Uuid = "uuid" });
+use super::first::{First, SourceEntry};
+use super::values::{AnyPointer, HeaderName, NOTHING_KEYED, Name, non_empty_list};
+use crate::model::Alternative;
+use crate::model::key::KeySource;
 
 #[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(
-    feature = "schema",
-    derive(schemars::JsonSchema),
-    schemars(rename = "KeySource")
-)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-pub enum SourceSetting {
+pub enum KeyEntry {
     Header(HeaderName),
     /// A parameter of the query.
     Query(Name),
@@ -25,26 +19,12 @@ pub enum SourceSetting {
     /// A JSON Pointer into the body. An empty one is the whole body.
     Json(AnyPointer),
     /// The first alternative that has a value. Each is a source, or a list that needs all of its sources.
-    First(First<SourceSetting>),
+    First(First<KeyEntry>),
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(extend("minItems" = 1)))]
-#[serde(try_from = "Vec<SourceSetting>")]
-pub struct KeySources(Vec<SourceSetting>);
+non_empty_list!(KeySetting(KeyEntry), NOTHING_KEYED);
 
-impl TryFrom<Vec<SourceSetting>> for KeySources {
-    type Error = &'static str;
-
-    fn try_from(sources: Vec<SourceSetting>) -> Result<Self, Self::Error> {
-        match sources.is_empty() {
-            true => Err("the list is empty; to key nothing, set `mode` to \"off\""),
-            false => Ok(Self(sources)),
-        }
-    }
-}
-
-impl Entry for SourceSetting {
+impl SourceEntry for KeyEntry {
     type Source = KeySource;
 
     fn is_first(&self) -> bool {
@@ -60,8 +40,4 @@ impl Entry for SourceSetting {
             Self::First(first) => return first.alternatives(),
         }]]
     }
-}
-
-pub fn sources(setting: Option<KeySources>) -> Option<Sources<KeySource>> {
-    Some(first::sources(setting?.0))
 }

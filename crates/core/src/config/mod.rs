@@ -1,20 +1,27 @@
 //! The plugin's configuration: one JSON object, checked whole before the plugin loads.
+//!
+//! `settings` is the JSON as it is written. This module and `policy` resolve it into a [`Config`],
+//! which has every default and no shorthand. Each of the others reads one kind of setting.
 
 mod caller;
+mod callouts;
+mod choices;
 mod error;
+mod fingerprint;
 mod first;
 mod ineffective;
 mod key;
-mod lookup;
 mod module;
 mod policy;
-mod redis;
+mod protection;
 mod replay;
 mod routes;
 #[cfg(feature = "schema")]
 mod schema;
+mod secrets;
 mod settings;
 mod statuses;
+mod store;
 mod values;
 
 use std::sync::Arc;
@@ -22,22 +29,20 @@ use std::sync::Arc;
 use crate::model::target::Target;
 use crate::model::{ID_HEADERS, Millis, Properties};
 
+pub use callouts::{DEFAULT_NOT_RUN_AFTER, Forward, Lookup};
+pub use choices::{Mode, Module, OnConcurrent, OnDoubt, Role};
 pub use error::ConfigError;
-pub use lookup::{DEFAULT_NOT_RUN_AFTER, Lookup, bearer};
-pub use module::Module;
-pub use policy::{Forward, Mode, NEVER_KEYED, OnConcurrent, OnDoubt, Policy};
-pub use redis::{RedisSettings, TlsSettings, Topology};
+pub use policy::{NEVER_KEYED, Policy};
+pub use protection::{Protection, ProtectionMode};
 #[cfg(feature = "schema")]
 pub use schema::schema;
-pub use settings::{MemorySettings, Protection, ProtectionMode, Role, Store};
+pub use secrets::{Environment, bearer};
+pub use store::{MemorySettings, RedisSettings, Store, TlsSettings, Topology};
 pub use values::Name;
 
 use routes::{RouteMatch, RouteQuery};
 use settings::Settings;
 use values::RouteName;
-
-/// Reads one of the host's environment variables.
-pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Debug)]
 pub struct Config {
@@ -54,8 +59,9 @@ pub struct Config {
     pub route_names: Vec<String>,
     /// For a request that matches no route.
     pub policy: Arc<Policy>,
-    /// What is written but can never apply. It loads, because it always has.
+    /// What is written but can never apply. The filter logs these, and `idemctl check` fails.
     pub ineffective: Vec<ConfigError>,
+    lookups: Vec<Arc<Lookup>>,
     routes: Vec<(RouteMatch, Arc<Policy>)>,
 }
 
@@ -65,135 +71,98 @@ impl Config {
         Self::read(Some(module), text)
     }
 
-    /// For the Wasm module, unless a setting is the native module's.
+    /// For settings that come without an Envoy config. They are taken for the Wasm module's, unless
+    /// one of them is the native module's.
     pub fn parse(text: &[u8]) -> Result<Self, ConfigError> {
         Self::read(None, text)
     }
 
     fn read(module: Option<Module>, text: &[u8]) -> Result<Self, ConfigError> {
-        let text = match text.trim_ascii() {
-            b"" => b"{}",
-            text => text,
-        };
-        let names: serde_json::Map<String, serde_json::Value> = serde_json::from_slice(text)
-            .map_err(|error| ConfigError::new("", format!("expected one JSON object: {error}")))?;
-        redis::refuse_removed_wiring(names.get("store"))?;
-        if names.contains_key("record_format") {
-            return Err(ConfigError::new(
-                "record_format",
-                "remove this setting: format 3 is always written, and every format is read",
-            ));
-        }
-        let settings: Settings =
-            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text))?;
-
-        let role = settings.role.0.unwrap_or(Role::Filter);
-        if role != Role::Filter
-            && let Some(name) = names.keys().find(|name| *name != "role")
-        {
-            return Err(ConfigError::new(
-                name,
-                "only the `filter` role takes this setting",
-            ));
-        }
-
-        let module = module.unwrap_or_else(|| Module::implied_by(&settings));
-        let policy = settings.apply_to(Policy {
-            guard: module == Module::Native,
-            ..Policy::default()
+        let mut settings = Settings::parse(text)?;
+        let top = settings.take_policy(String::new());
+        let mut written_routes = settings.routes.0.take().flatten().unwrap_or_default();
+        let in_routes: Vec<_> = (written_routes.iter_mut().enumerate())
+            .map(|(index, route)| route.take_policy(format!("routes[{index}].")))
+            .collect();
+        let refusal_by = |module| module::refusal(module, &settings, &top, &in_routes);
+        let module = module.unwrap_or_else(|| match refusal_by(Module::Wasm) {
+            Some(_) => Module::Native,
+            None => Module::Wasm,
         });
-        settings.check(&policy, "")?;
+
+        let policy = Arc::new(Policy::resolve(&top, &top, module)?);
         let (mut routes, mut route_names) = (Vec::new(), Vec::new());
-        for (index, route) in settings.routes.0.iter().flatten().flatten().enumerate() {
-            let matcher = route.r#match.0.clone().ok_or_else(|| {
+        for (index, (route, own)) in written_routes.into_iter().zip(&in_routes).enumerate() {
+            let conditions = route.r#match.0.ok_or_else(|| {
                 ConfigError::new(format!("routes[{index}]"), "missing field `match`")
             })?;
-            let mut own = route.apply_to(policy.clone());
-            if let Some(RouteName(name)) = &route.name.0 {
-                let place = route_names.iter().position(|known| known == name);
-                let place = u8::try_from(place.unwrap_or(route_names.len())).map_err(|_| {
-                    ConfigError::new(format!("routes[{index}].name"), "over 256 names")
-                })?;
-                route_names.extend((usize::from(place) == route_names.len()).then(|| name.clone()));
-                own.route = Some(place);
+            let mut policy = Policy::resolve(own, &top, module)?;
+            if let Some(RouteName(name)) = route.name.0 {
+                let place = u8::try_from(find_or_add(&mut route_names, name));
+                policy.route = Some(place.map_err(|_| own.error("name", "over 256 names"))?);
             }
-            route.check(&own, &format!("routes[{index}]."))?;
-            routes.push((matcher, Arc::new(own)));
+            routes.push((conditions, Arc::new(policy)));
         }
+        refusal_by(module).map_or(Ok(()), Err)?;
 
-        let protection = settings.protection.clone().unwrap_or(None);
-        if let Some(protection) = &protection {
-            protection.check()?;
-        }
         let mut config = Self {
             module,
-            role,
-            store: settings.store.clone().unwrap_or(Store::Memory(None)),
-            store_timeout: settings.store_timeout.0.clone().map_or(1000, Into::into),
-            namespace: settings
-                .namespace
-                .0
-                .clone()
-                .map_or("idempotency".into(), Into::into),
-            protection,
-            memory_budget: settings
-                .memory_budget
-                .0
-                .clone()
-                .map_or(256 << 20, Into::into),
-            docs_url: settings.docs_url.clone().unwrap_or(None).map(Into::into),
-            route_headers: settings.route_headers.0.clone().is_some_and(Into::into),
-            policy: Arc::new(policy),
-            ineffective: Vec::new(),
+            role: settings.role.or(Role::Filter),
+            store: settings.store.or(Store::Memory(None)),
+            store_timeout: settings.store_timeout.or(1000),
+            namespace: settings.namespace.or("idempotency".into()),
+            protection: settings.protection.or_none(),
+            memory_budget: settings.memory_budget.or(256 << 20),
+            docs_url: settings.docs_url.or_none(),
+            route_headers: settings.route_headers.or(false),
             route_names,
+            policy,
+            ineffective: Vec::new(),
+            lookups: Vec::new(),
             routes,
         };
-        module::check(&settings, &config)?;
-        redis::check(&config)?;
-        config.ineffective = ineffective::statuses(&settings, &config);
-        (config.ineffective).extend(ineffective::withheld_ids(&settings, &config));
+        config.check()?;
+        let levels: Vec<_> = in_routes
+            .iter()
+            .chain([&top])
+            .zip(config.policies())
+            .collect();
+        config.ineffective = ineffective::find(&levels);
+        config.lookups = (config.policies().filter_map(|policy| policy.lookup.clone())).collect();
+        config.lookups.dedup();
         Ok(config)
     }
 
-    /// If any route does, no client may: another route can lead to the same service.
+    /// Refuses what no single policy shows to be wrong.
+    fn check(&self) -> Result<(), ConfigError> {
+        self.protection.iter().try_for_each(Protection::check)?;
+        if self.module == Module::Native {
+            (self.policies()).try_for_each(module::check_native_properties)?;
+        }
+        let fails_open = self.policies().any(|policy| policy.fail_open);
+        match &self.store {
+            Store::Redis(redis) => redis.check(self.module, fails_open),
+            Store::Memory(_) => Ok(()),
+        }
+    }
+
+    /// Whether any route sends the service ids. Clients' own are then removed on every route, since
+    /// another route can lead to the same service.
     pub fn sends_ids(&self) -> bool {
         self.policies().any(Policy::sends_ids)
     }
 
-    /// Each that differs from the one before, since routes inherit theirs.
+    /// The policies' lookups, but for one that repeats the one before, as inherited ones do.
     pub fn lookups(&self) -> impl Iterator<Item = &Lookup> {
-        let mut last = None;
-        let all = self.policies().filter_map(|it| it.lookup.as_deref());
-        all.filter(move |it| {
-            last.replace(*it)
-                .is_none_or(|last| !std::ptr::eq(last, *it))
-        })
+        self.lookups.iter().map(Arc::as_ref)
     }
 
     /// The policy of the first route that matches.
     pub fn policy_for(&self, target: &Target, properties: &dyn Properties) -> &Arc<Policy> {
         let query = RouteQuery::new(target, properties);
-        let route = self.routes.iter().find(|route| route.0.matches(&query));
-        route.map_or(&self.policy, |route| &route.1)
-    }
-
-    /// Whether the request's `Host` chose an origin that its TLS connection is not for. Envoy picks
-    /// a server by the connection's name, so that origin may have routes that the client's lacks.
-    pub fn picks_foreign_origin(&self, target: &Target, properties: &dyn Properties) -> bool {
-        let query = RouteQuery::new(target, properties);
-        let mut routes = self.routes.iter().filter(|route| route.0.matches(&query));
-        let Some(chosen) = routes.next() else {
-            return false;
-        };
-        fn origin(policy: &Policy) -> Option<&str> {
-            policy.forward.as_ref().map(|it| &*it.cluster)
-        }
-        // What the request would have got, had no route looked at its `Host`.
-        let neutral = routes.find(|route| !route.0.names_host());
-        let neutral = neutral.map_or(&self.policy, |route| &route.1);
-        chosen.0.names_host()
-            && origin(neutral).is_some_and(|other| origin(&chosen.1) != Some(other))
-            && !chosen.0.suits_connection(&query)
+        let mut routes = self.routes.iter();
+        let route = routes.find(|(conditions, _)| conditions.matches(&query));
+        route.map_or(&self.policy, |(_, policy)| policy)
     }
 
     /// The most that a record's body can hold.
@@ -210,16 +179,14 @@ impl Config {
 
     /// Each route's policy in order, then the top-level one.
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
-        self.routes
-            .iter()
-            .map(|route| &*route.1)
-            .chain([&*self.policy])
+        let of_routes = self.routes.iter().map(|(_, policy)| &**policy);
+        of_routes.chain([&*self.policy])
     }
 
-    /// Header names such that a request with none of them passes untouched. `None` if even such a
-    /// request needs a look.
+    /// A request with none of these headers passes untouched, so a host need not report it. `None`
+    /// if every request must be reported.
     pub fn key_headers(&self) -> Option<Vec<String>> {
-        if self.lookups().next().is_some() {
+        if !self.lookups.is_empty() {
             return None;
         }
         let mut names = Vec::new();
@@ -236,6 +203,14 @@ impl Config {
         }
         Some(names)
     }
+}
+
+fn find_or_add(names: &mut Vec<String>, name: String) -> usize {
+    let place = names.iter().position(|known| *known == name);
+    place.unwrap_or_else(|| {
+        names.push(name);
+        names.len() - 1
+    })
 }
 
 #[cfg(test)]

@@ -1,7 +1,11 @@
-//! The two modules, and the settings that only one of them can honour.
+//! Refuses the settings that only the other module can honour, and says what to write instead.
 
-use super::settings::Settings;
-use super::{Config, ConfigError, Role, Store};
+use super::choices::{Module, Role};
+use super::error::ConfigError;
+use super::policy::Policy;
+use super::settings::{PolicySettings, Settings};
+use super::store::Store;
+use super::values::Flag;
 use crate::model::caller::CallerSource;
 
 /// What Envoy gives a dynamic module, besides request headers, dynamic metadata and filter state.
@@ -30,62 +34,30 @@ const NATIVE_PROPERTIES: [&str; 22] = [
     "xds.route_name",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Module {
-    Wasm,
-    Native,
-}
-
-impl Module {
-    /// For settings that come without an Envoy config.
-    pub(super) fn implied_by(settings: &Settings) -> Self {
-        match foreign_setting(Self::Wasm, settings) {
-            Some(_) => Self::Native,
-            None => Self::Wasm,
-        }
+/// The first setting that `module` cannot honour.
+pub fn refusal(
+    module: Module,
+    settings: &Settings,
+    top: &PolicySettings,
+    routes: &[PolicySettings],
+) -> Option<ConfigError> {
+    let mut levels = [top].into_iter().chain(routes);
+    if let Some(refusal) = levels.find_map(|level| policy_refusal(module, level)) {
+        return Some(refusal);
     }
-}
-
-pub(super) fn check(settings: &Settings, config: &Config) -> Result<(), ConfigError> {
-    let unreadable = || unreadable_property(config).filter(|_| config.module == Module::Native);
-    let fault = foreign_setting(config.module, settings).or_else(unreadable);
-    fault.map_or(Ok(()), Err)
-}
-
-fn foreign_setting(module: Module, settings: &Settings) -> Option<ConfigError> {
-    let routes = settings.routes.0.iter().flatten().flatten().enumerate();
-    let in_routes = routes.filter_map(|(index, route)| {
-        let name = route.setting_of_other_module(module)?;
-        Some(format!("routes[{index}].{name}"))
-    });
-    let in_policy = settings.setting_of_other_module(module).map(String::from);
-    if let Some(path) = in_policy.into_iter().chain(in_routes).next() {
-        let reason = match module {
-            Module::Wasm if path.ends_with("grpc") => {
-                "only the native module can replay a gRPC call; see `idemctl add --native`"
-            }
-            Module::Wasm => "only the native module has a guard; the Wasm module uses `forward`",
-            Module::Native => {
-                "the native module has no origin, since its guard keeps a request running; \
-                 remove this, and set \"guard\": false where responses must stream"
-            }
-        };
-        return Some(ConfigError::new(path, reason));
-    }
-    let role = settings.role.0.unwrap_or(Role::Filter);
-    let (path, reason) = match (module, settings.store.0.as_ref()) {
-        (Module::Native, _) if role != Role::Filter => {
+    let (path, reason) = match (module, &settings.store.0) {
+        (Module::Native, _) if settings.role.0.is_some_and(|role| role != Role::Filter) => {
             ("role", "the native module needs no bridge and no reader")
         }
         (Module::Wasm, _) if settings.route_headers.0.is_some() => (
             "route_headers",
             "the Wasm module's errors always have a route's headers",
         ),
-        (Module::Native, Some(Store::Redis(it))) if it.cluster.is_some() => (
+        (Module::Native, Some(Store::Redis(redis))) if redis.cluster.is_some() => (
             "store.redis.cluster",
             r#"the native module connects to Redis itself; write "url": "redis://HOST:PORT""#,
         ),
-        (Module::Wasm, Some(Store::Redis(it))) if it.url.is_some() => (
+        (Module::Wasm, Some(Store::Redis(redis))) if redis.url.is_some() => (
             "store.redis.url",
             "only the native module can connect by itself; the Wasm module needs `cluster`",
         ),
@@ -94,37 +66,57 @@ fn foreign_setting(module: Module, settings: &Settings) -> Option<ConfigError> {
     Some(ConfigError::new(path, reason))
 }
 
-fn unreadable_property(config: &Config) -> Option<ConfigError> {
-    config.policies().find_map(|policy| {
-        let callers = policy.caller.iter().flatten().map(|it| ("caller", it));
-        let labels = policy.label.iter().flatten();
-        let mut sources = callers.chain(labels.map(|source| ("label", source)));
-        sources.find_map(|(setting, source)| {
-            let CallerSource::Property(path) = source else {
-                return None;
-            };
-            let path: Vec<_> = path.iter().map(String::as_str).collect();
-            let is_readable = matches!(
-                path[..],
-                ["metadata", "filter_metadata", _, ..]
-                    | ["request", "headers", _]
-                    | ["filter_state", _]
-            ) || (path.len() == 2
-                && NATIVE_PROPERTIES.contains(&&*path.join(".")));
-            let fault = format!(
-                "Envoy does not give the property {path:?} to the native module; use a header, a \
-                 claim, metadata, filter state or one of {}",
-                NATIVE_PROPERTIES.join(", ")
-            );
-            (!is_readable).then(|| ConfigError::new(setting, fault))
-        })
-    })
+fn policy_refusal(module: Module, level: &PolicySettings) -> Option<ConfigError> {
+    const NO_GUARD: &str = "only the native module has a guard; the Wasm module uses `forward`";
+    let (setting, reason) = match module {
+        Module::Native if level.forward.0.is_some() => (
+            "forward",
+            "the native module has no origin, since its guard keeps a request running; \
+             remove this, and set \"guard\": false where responses must stream",
+        ),
+        Module::Wasm if level.grpc.0 == Some(Flag(true)) => (
+            "grpc",
+            "only the native module can replay a gRPC call; see `idemctl add --native`",
+        ),
+        Module::Wasm if level.guard.0.is_some() => ("guard", NO_GUARD),
+        Module::Wasm if level.guard_timeout.0.is_some() => ("guard_timeout", NO_GUARD),
+        _ => return None,
+    };
+    Some(level.error(setting, reason))
+}
+
+/// Refuses a `caller` or `label` that names a property which the native module cannot read.
+pub fn check_native_properties(policy: &Policy) -> Result<(), ConfigError> {
+    for (setting, sources) in [("caller", &policy.caller), ("label", &policy.label)] {
+        for source in sources.iter().flatten() {
+            if let CallerSource::Property(path) = source
+                && !native_can_read(path)
+            {
+                let fault = format!(
+                    "Envoy does not give the property {path:?} to the native module; use a header, \
+                     a claim, metadata, filter state or one of {}",
+                    NATIVE_PROPERTIES.join(", ")
+                );
+                return Err(ConfigError::new(setting, fault));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn native_can_read(path: &[String]) -> bool {
+    match *path.iter().map(String::as_str).collect::<Vec<_>>() {
+        ["metadata", "filter_metadata", _, ..] | ["request", "headers", _] => true,
+        ["filter_state", _] => true,
+        [_, _] => NATIVE_PROPERTIES.contains(&&*path.join(".")),
+        _ => false,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::Module::*;
-    use super::*;
+    use crate::config::Config;
 
     #[test]
     fn a_setting_of_the_other_module_is_refused_by_name() {

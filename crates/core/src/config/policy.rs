@@ -1,39 +1,36 @@
-//! The settings that a route can override.
+//! What the filter does with the requests of one route: the route's settings, then the top level's,
+//! then the defaults. Shorthand is resolved here, so nothing later knows how a setting was spelt.
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-
-use super::caller;
-use super::lookup::Lookup;
+use super::callouts::{Forward, Lookup};
+use super::choices::{Mode, Module, OnConcurrent, OnDoubt};
+use super::error::ConfigError;
+use super::fingerprint::{self, IgnoredPart};
 use super::replay::ReplayHeaders;
-use super::statuses::Statuses;
-use super::values::{Method, Name, Timeout, choice};
+use super::settings::PolicySettings;
+use super::statuses::{self, Statuses};
+use super::{caller, first};
 use crate::model::caller::CallerSource;
 use crate::model::fingerprint::{BodyRule, Ignored};
-use crate::model::json::Pointer;
 use crate::model::key::{KeyFormat, KeyRule, KeySource};
 use crate::model::{KeyScope, Millis, Response, Scope, Sources};
 
 pub const NEVER_KEYED: [&str; 5] = ["GET", "HEAD", "OPTIONS", "TRACE", "CONNECT"];
 
+/// Each field is the setting of that name, unless its comment says more. Methods are in upper case,
+/// and header names in lower case.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub mode: Mode,
-    /// Its place in `Config::route_names`.
+    /// The place of the route's `name` in `Config::route_names`.
     pub route: Option<u8>,
     pub forward: Option<Arc<Forward>>,
     pub guard: bool,
     pub guard_timeout: Millis,
-    /// In upper case.
     pub methods: Vec<String>,
-    /// What the four settings after it come to.
+    /// From `key_format`, and `key` or its shorthand.
     pub key_rule: KeyRule,
-    pub(super) key: Option<Sources<KeySource>>,
-    /// In lower case, like every header name.
-    pub(super) header: String,
-    pub(super) key_from_body: Option<Pointer>,
-    pub(super) key_format: KeyFormat,
     pub first_sent_header: Option<String>,
     pub grpc: bool,
     pub require_key: bool,
@@ -51,6 +48,8 @@ pub struct Policy {
     pub body_timeout: Millis,
     pub store_statuses: Statuses,
     pub skip_statuses: Statuses,
+    /// The default `skip_statuses` has a 402 that asks for a payment. No written list can say that.
+    skips_payment_challenge: bool,
     pub unknown_statuses: Statuses,
     pub replay_header: Option<String>,
     pub replay_headers: ReplayHeaders,
@@ -60,95 +59,121 @@ pub struct Policy {
     pub on_unknown_outcome: OnDoubt,
     pub fail_open: bool,
     pub send_once: bool,
-    /// As written. See [`Self::sends_ids`].
-    pub send_ids: bool,
+    send_ids: bool,
     pub lookup: Option<Arc<Lookup>>,
     pub label: Option<Sources<CallerSource>>,
 }
 
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            mode: Mode::Enforce,
-            route: None,
-            forward: None,
-            guard: false,
-            guard_timeout: 300_000,
-            methods: ["POST", "PUT", "PATCH", "DELETE"].map(Into::into).into(),
-            header: "idempotency-key".into(),
-            key_rule: KeyRule {
-                sources: Sources::all_of([]),
-                format: KeyFormat::Any,
-            },
-            key: None,
-            key_from_body: None,
-            key_format: KeyFormat::Any,
-            first_sent_header: None,
-            grpc: false,
-            require_key: false,
-            caller: None,
-            require_caller: false,
-            key_scope: KeyScope::Caller,
-            fingerprint: BodyRule::Bytes,
-            fingerprint_ignore: Ignored {
-                multipart_boundary: true,
-                ..Ignored::default()
-            },
-            mismatch_status: 422,
-            on_concurrent: OnConcurrent::Reject,
-            max_wait: 10_000,
-            ttl: 86_400_000,
-            lease: 30_000,
-            body_timeout: 30_000,
-            store_statuses: Statuses::default_stored(),
-            skip_statuses: Statuses::default_skipped(),
-            unknown_statuses: Statuses::default_unknown(false),
-            replay_header: Some("idempotent-replayed".into()),
-            replay_headers: ReplayHeaders::default(),
-            max_request_size: 1 << 20,
-            max_response_size: 1 << 20,
-            on_oversized_response: OnDoubt::Refuse,
-            on_unknown_outcome: OnDoubt::Refuse,
-            fail_open: false,
-            send_once: true,
-            send_ids: false,
-            lookup: None,
-            label: None,
-        }
-        .completed()
-    }
-}
-
 impl Policy {
-    /// Works out the settings that follow from others.
-    pub(super) fn completed(mut self) -> Self {
-        let sources = match (&self.key, &self.key_from_body) {
-            (Some(sources), _) => sources.clone(),
-            (None, Some(pointer)) => Sources::all_of([KeySource::JsonScalar(pointer.clone())]),
-            (None, None) => Sources::all_of([KeySource::Header(self.header.clone())]),
-        };
-        let format = self.key_format;
-        self.key_rule = KeyRule { sources, format };
-        if self.unknown_statuses.is_default {
-            self.unknown_statuses = Statuses::default_unknown(self.lookup.is_some());
+    /// The policy of the level whose `own` settings these are, unless they contradict each other.
+    pub(super) fn resolve(
+        own: &PolicySettings,
+        inherited: &PolicySettings,
+        module: Module,
+    ) -> Result<Self, ConfigError> {
+        let mut settings = own.filled_from(inherited);
+        if own.key_shorthand().is_some() {
+            settings.key.0 = None;
         }
-        self
+        let policy = Self::with_defaults(settings, module);
+        let mut methods = policy.methods.iter();
+        let (setting, fault) = match policy.conflict() {
+            _ if let Some(safe) = methods.find(|method| NEVER_KEYED.contains(&method.as_str())) => {
+                ("methods", format!("{safe} requests are never keyed"))
+            }
+            _ if let (Some(Some(_)), Some(shorthand)) = (&own.key.0, own.key_shorthand()) => (
+                shorthand,
+                "`key` takes its place; leave one of them out".into(),
+            ),
+            // A route may inherit pointers that its own `fingerprint` has no use for.
+            _ if own.fingerprint_ignore.0.is_some()
+                && !policy.fingerprint_ignore.members.is_empty()
+                && policy.fingerprint != BodyRule::Json =>
+            {
+                let fault = r#"a JSON Pointer here needs "fingerprint": "json""#;
+                ("fingerprint_ignore", fault.into())
+            }
+            Some(conflict) => conflict,
+            None => return Ok(policy),
+        };
+        Err(own.error(setting, fault))
+    }
+
+    fn with_defaults(given: PolicySettings, module: Module) -> Self {
+        let methods = match given.methods.0 {
+            Some(methods) => methods.0.into_iter().map(Into::into).collect(),
+            None => ["POST", "PUT", "PATCH", "DELETE"].map(Into::into).into(),
+        };
+        let header = given.header.or("idempotency-key".into());
+        let key_rule = KeyRule {
+            sources: match (given.key.0.flatten(), given.key_from_body.or_none()) {
+                (Some(key), _) => first::sources(key.0),
+                (None, Some(pointer)) => Sources::all_of([KeySource::JsonScalar(pointer)]),
+                (None, None) => Sources::all_of([KeySource::Header(header)]),
+            },
+            format: given.key_format.or(KeyFormat::Any),
+        };
+        let boundary = Some(vec![IgnoredPart::MultipartBoundary]);
+        let lookup = given.lookup.or_none().map(Arc::new);
+        let default_unknown = match lookup {
+            Some(_) => statuses::DEFAULT_UNKNOWN_WITH_LOOKUP,
+            None => statuses::DEFAULT_UNKNOWN,
+        };
+        Self {
+            mode: given.mode.or(Mode::Enforce),
+            route: None,
+            forward: given.forward.or_none().map(Arc::new),
+            guard: given.guard.or(module == Module::Native),
+            guard_timeout: given.guard_timeout.or(300_000),
+            methods,
+            key_rule,
+            first_sent_header: given.first_sent_header.or_none(),
+            grpc: given.grpc.or(false),
+            require_key: given.require_key.or(false),
+            caller: given.caller.0.flatten().map(first::sources),
+            require_caller: given.require_caller.or(false),
+            key_scope: given.key_scope.or(KeyScope::Caller),
+            fingerprint: given.fingerprint.or(BodyRule::Bytes),
+            fingerprint_ignore: fingerprint::ignored(given.fingerprint_ignore.or(boundary)),
+            mismatch_status: given.mismatch_status.or(422),
+            on_concurrent: given.on_concurrent.or(OnConcurrent::Reject),
+            max_wait: given.max_wait.or(10_000),
+            ttl: given.ttl.or(86_400_000),
+            lease: given.lease.or(30_000),
+            body_timeout: given.body_timeout.or(30_000),
+            store_statuses: Statuses::new(given.store_statuses, statuses::DEFAULT_STORED),
+            skips_payment_challenge: given.skip_statuses.0.is_none(),
+            skip_statuses: Statuses::new(given.skip_statuses, statuses::DEFAULT_SKIPPED),
+            unknown_statuses: Statuses::new(given.unknown_statuses, default_unknown),
+            replay_header: given.replay_header.or_some("idempotent-replayed".into()),
+            replay_headers: given.replay_headers.or_none().unwrap_or_default(),
+            max_request_size: given.max_request_size.or(1 << 20),
+            max_response_size: given.max_response_size.or(1 << 20),
+            on_oversized_response: given.on_oversized_response.or(OnDoubt::Refuse),
+            on_unknown_outcome: given.on_unknown_outcome.or(OnDoubt::Refuse),
+            fail_open: given.fail_open.or(false),
+            send_once: given.send_once.or(true),
+            send_ids: given.send_ids.or(false),
+            lookup,
+            label: given.label.0.flatten().map(|label| label.0),
+        }
     }
 
     /// A setting that the others make unsafe or useless, and why.
-    pub(super) fn conflict(&self) -> Option<(&'static str, String)> {
+    fn conflict(&self) -> Option<(&'static str, String)> {
+        let (key_rule, ignored) = (&self.key_rule, &self.fingerprint_ignore.members);
         let (setting, fault) = match self {
             _ if self.mode == Mode::Off => return None,
-            _ if self.key_scope == KeyScope::Global && self.key_format != KeyFormat::Uuid => (
+            _ if self.key_scope == KeyScope::Global && key_rule.format != KeyFormat::Uuid => (
                 "key_scope",
                 r#""global" needs "key_format": "uuid", or callers would take each other's keys"#,
             ),
-            _ if (self.fingerprint_ignore.members.iter()).any(|it| self.key_rule.includes(it)) => (
+            _ if ignored.iter().any(|member| key_rule.includes(member)) => (
                 "fingerprint_ignore",
                 "an ignored member is a part of the key, so a retry that changed it would run again; \
                  list the key's other members in `key`",
             ),
-            _ if self.grpc && !self.key_rule.is_only_in_headers() => (
+            _ if self.grpc && !key_rule.is_only_in_headers() => (
                 "grpc",
                 "a gRPC call's key can only be in its metadata, so in a header",
             ),
@@ -168,12 +193,14 @@ impl Policy {
         }
     }
 
+    /// Whether the service is told the record's and the run's id. A lookup needs them.
     pub fn sends_ids(&self) -> bool {
         self.send_ids || self.lookup.is_some()
     }
 
-    /// Whether a random key needs a reservation. It does not where no retry can get another record
-    /// id but as a caller that is known to be different.
+    /// Whether a random key needs a reservation, to stop a retry whose credentials have changed. It
+    /// needs none if credentials are no part of a record's id, or if the same sources name every
+    /// caller, so that another id is surely another caller.
     pub fn reserves_random_keys(&self) -> bool {
         let always_names = |sources: &Sources<CallerSource>| {
             sources.is_empty()
@@ -187,129 +214,12 @@ impl Policy {
     /// Whether the service's response frees the key by `skip_statuses`.
     pub fn skips(&self, response: &Response) -> bool {
         self.skip_statuses.contains(response.status)
-            || (self.skip_statuses.is_default && response.is_payment_challenge())
+            || (self.skips_payment_challenge && response.is_payment_challenge())
     }
 
+    /// Whether requests with this method are keyed.
     pub fn covers(&self, method: &[u8]) -> bool {
-        self.mode != Mode::Off
-            && self
-                .methods
-                .iter()
-                .any(|it| it.as_bytes().eq_ignore_ascii_case(method))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Enforce,
-    Observe,
-    Off,
-}
-choice!(Mode { Enforce = "enforce", Observe = "observe", Off = "off" });
-
-choice!(KeyScope { Caller = "caller", Endpoint = "endpoint", Global = "global" });
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnConcurrent {
-    Reject,
-    Wait,
-}
-choice!(OnConcurrent { Reject = "reject", Wait = "wait" });
-
-/// What a retry gets when there is no response to replay.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnDoubt {
-    Refuse,
-    Rerun,
-}
-choice!(OnDoubt { Refuse = "refuse", Rerun = "rerun" });
-
-choice!(BodyRule { Bytes = "bytes", Json = "json", None = "none" });
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Name")]
-pub enum IgnoredPart {
-    MultipartBoundary,
-    Host,
-    Query,
-    Member(Pointer),
-}
-
-impl TryFrom<Name> for IgnoredPart {
-    type Error = String;
-
-    fn try_from(Name(text): Name) -> Result<Self, String> {
-        match text.to_ascii_lowercase().replace('-', "_").as_str() {
-            "multipart_boundary" => Ok(Self::MultipartBoundary),
-            "host" => Ok(Self::Host),
-            "query" => Ok(Self::Query),
-            _ if text.starts_with('/') => Ok(Self::Member(text.parse()?)),
-            _ => Err(format!(
-                "expected `multipart_boundary`, `host`, `query` or a JSON Pointer such as \
-                 \"/sent_at\", not {text:?}"
-            )),
-        }
-    }
-}
-
-pub fn ignored(parts: Option<Vec<IgnoredPart>>) -> Ignored {
-    let parts = parts.unwrap_or_default();
-    let pointer = |part: &IgnoredPart| match part {
-        IgnoredPart::Member(pointer) => Some(pointer.clone()),
-        _ => None,
-    };
-    Ignored {
-        members: parts.iter().filter_map(pointer).collect(),
-        host: parts.contains(&IgnoredPart::Host),
-        query: parts.contains(&IgnoredPart::Query),
-        multipart_boundary: parts.contains(&IgnoredPart::MultipartBoundary),
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Forward {
-    pub cluster: Arc<str>,
-    pub timeout: Millis,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(
-    feature = "schema",
-    derive(schemars::JsonSchema),
-    schemars(rename = "Forward")
-)]
-#[serde(deny_unknown_fields, expecting = "an object with `cluster`, or null")]
-pub struct ForwardSetting {
-    /// The cluster that leads to the origin listener.
-    cluster: Name,
-    /// Default "60s". The origin's route timeout applies too.
-    timeout: Option<Timeout>,
-}
-
-pub fn forward(setting: Option<ForwardSetting>) -> Option<Arc<Forward>> {
-    setting.map(|setting| {
-        Arc::new(Forward {
-            cluster: setting.cluster.0.into(),
-            timeout: setting.timeout.map_or(60_000, Into::into),
-        })
-    })
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(extend("minItems" = 1)))]
-#[serde(try_from = "Vec<Method>")]
-pub struct KeyedMethods(pub Vec<Method>);
-
-impl TryFrom<Vec<Method>> for KeyedMethods {
-    type Error = String;
-
-    fn try_from(methods: Vec<Method>) -> Result<Self, String> {
-        if let Some(Method(safe)) = methods.iter().find(|it| NEVER_KEYED.contains(&&*it.0)) {
-            return Err(format!("{safe} requests are never keyed"));
-        }
-        if methods.is_empty() {
-            return Err("the list is empty; to key nothing, set `mode` to \"off\"".into());
-        }
-        Ok(Self(methods))
+        let is_listed = |listed: &String| listed.as_bytes().eq_ignore_ascii_case(method);
+        self.mode != Mode::Off && self.methods.iter().any(is_listed)
     }
 }

@@ -1,10 +1,10 @@
-//! The `replay_headers` setting.
+//! The `replay_headers` setting: headers that a replay leaves out, or copies from the retry.
 
 use serde::Deserialize;
 
 use super::values::HeaderName;
 
-/// These say how to read a body or a connection, so a replay's must be its own.
+/// These say how to read a body or a connection, so a replay must keep the stored ones.
 const FRAMING: [&str; 9] = [
     "connection",
     "content-encoding",
@@ -23,12 +23,8 @@ pub struct ReplayHeaders {
     pub echo: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[cfg_attr(
-    feature = "schema",
-    derive(schemars::JsonSchema),
-    schemars(rename = "ReplayHeaders")
-)]
+#[derive(Clone, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(
     deny_unknown_fields,
     expecting = "an object with `drop` or `echo`, or null"
@@ -40,15 +36,16 @@ pub struct ReplayHeadersSetting {
     echo: Option<Vec<HeaderName>>,
 }
 
-pub fn replay_headers(setting: Option<ReplayHeadersSetting>) -> ReplayHeaders {
-    let setting = setting.unwrap_or_default();
-    let [drop, echo] = [setting.drop, setting.echo].map(|names| {
-        let mut names: Vec<String> = names.into_iter().flatten().map(Into::into).collect();
-        crate::model::sort(&mut names);
-        names.dedup();
-        names
-    });
-    ReplayHeaders { drop, echo }
+impl From<ReplayHeadersSetting> for ReplayHeaders {
+    fn from(setting: ReplayHeadersSetting) -> Self {
+        let [drop, echo] = [setting.drop, setting.echo].map(|names| {
+            let mut names: Vec<String> = names.into_iter().flatten().map(Into::into).collect();
+            crate::model::sort(&mut names);
+            names.dedup();
+            names
+        });
+        Self { drop, echo }
+    }
 }
 
 impl ReplayHeaders {

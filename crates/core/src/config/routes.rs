@@ -1,11 +1,11 @@
-//! Which requests a route applies to.
+//! A route's `match`: which requests it applies to.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use serde::Deserialize;
 
-use super::values::{Method, Name};
+use super::values::{Method, Name, non_empty_list};
 use crate::model::Properties;
 use crate::model::target::{Target, host_of};
 
@@ -17,30 +17,19 @@ pub struct RouteMatch {
     host: Option<HostPattern>,
     /// The server name of the client's TLS connection, written like `host`.
     server_name: Option<HostPattern>,
-    methods: Option<SomeMethods>,
+    methods: Option<MatchedMethods>,
     /// Such as "/orders/{id}" or "/admin/{*rest}".
     path: Option<PathPattern>,
     /// The name of Envoy's route.
     route_name: Option<Name>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(extend("minItems" = 1)))]
-#[serde(try_from = "Vec<Method>")]
-struct SomeMethods(Vec<Method>);
+non_empty_list!(
+    MatchedMethods(Method),
+    "an empty list matches nothing; leave it out to match every method"
+);
 
-impl TryFrom<Vec<Method>> for SomeMethods {
-    type Error = &'static str;
-
-    fn try_from(methods: Vec<Method>) -> Result<Self, Self::Error> {
-        if methods.is_empty() {
-            return Err("an empty list matches nothing; leave it out to match every method");
-        }
-        Ok(Self(methods))
-    }
-}
-
-/// A request's side of the match. Each part is worked out only if some route asks for it.
+/// A request, as routes look at it. Each part is worked out only if some route asks for it.
 pub struct RouteQuery<'a> {
     target: &'a Target<'a>,
     properties: &'a dyn Properties,
@@ -77,41 +66,17 @@ impl<'a> RouteQuery<'a> {
 }
 
 impl RouteMatch {
-    pub fn names_host(&self) -> bool {
-        self.host.is_some() && self.server_name.is_none()
-    }
-
-    /// Whether the connection has no TLS, or was opened for a name that fits `host`.
-    pub fn suits_connection(&self, query: &RouteQuery) -> bool {
-        let fits = |pattern: &HostPattern| pattern.matches(query.server_name());
-        self.host.as_ref().is_none_or(fits)
-            || (query.server_name().is_empty()
-                && query
-                    .properties
-                    .text(&["connection", "tls_version"])
-                    .is_none())
-    }
-
     pub fn matches(&self, query: &RouteQuery) -> bool {
         let target = query.target;
-        let is_method = |it: &Method| it.0.as_bytes().eq_ignore_ascii_case(target.method);
+        let is_method = |method: &Method| method.0.as_bytes().eq_ignore_ascii_case(target.method);
         let host = || query.host.get_or_init(|| target.host());
         let segments = || query.segments.get_or_init(|| target.segments());
         let is_route = |name: &Name| query.route_name() == Some(name.0.as_bytes());
-        self.methods
-            .as_ref()
-            .is_none_or(|methods| methods.0.iter().any(is_method))
-            && self
-                .host
-                .as_ref()
-                .is_none_or(|pattern| pattern.matches(host()))
-            && self
-                .path
-                .as_ref()
-                .is_none_or(|pattern| pattern.matches(segments()))
+        (self.methods.as_ref()).is_none_or(|methods| methods.0.iter().any(is_method))
+            && (self.host.as_ref()).is_none_or(|pattern| pattern.matches(host()))
+            && (self.path.as_ref()).is_none_or(|pattern| pattern.matches(segments()))
             && self.route_name.as_ref().is_none_or(is_route)
-            && (self.server_name.as_ref())
-                .is_none_or(|pattern| pattern.matches(query.server_name()))
+            && (self.server_name.as_ref()).is_none_or(|name| name.matches(query.server_name()))
     }
 }
 
@@ -131,14 +96,11 @@ impl TryFrom<Name> for HostPattern {
         if name.contains(['*', '/', ' ', ',']) {
             return Err("expected one host, such as \"api.example.com\" or \"*.example.com\"");
         }
-        let pattern = if suffix.is_some() {
-            Self::Suffix
-        } else {
-            Self::Exact
-        };
-        Ok(pattern(
-            without_root_dot(&host_of(name.as_bytes())).to_vec(),
-        ))
+        let name = without_root_dot(&host_of(name.as_bytes())).to_vec();
+        Ok(match suffix {
+            Some(_) => Self::Suffix(name),
+            None => Self::Exact(name),
+        })
     }
 }
 
@@ -183,11 +145,9 @@ impl TryFrom<Name> for PathPattern {
         let mut parts: Vec<&str> = text.split('/').filter(|part| !part.is_empty()).collect();
         let is_rest = |part: &mut &str| part.starts_with("{*") && part.ends_with('}');
         let open_ended = parts.pop_if(is_rest).is_some();
+        let segments = parts.into_iter().map(Segment::parse);
         Ok(Self {
-            segments: parts
-                .into_iter()
-                .map(Segment::parse)
-                .collect::<Result<_, _>>()?,
+            segments: segments.collect::<Result<_, _>>()?,
             open_ended,
         })
     }
@@ -196,12 +156,9 @@ impl TryFrom<Name> for PathPattern {
 impl PathPattern {
     fn matches(&self, path: &[Cow<[u8]>]) -> bool {
         let extra = path.len().checked_sub(self.segments.len());
+        let mut pairs = self.segments.iter().zip(path);
         extra.is_some_and(|extra| extra == 0 || self.open_ended)
-            && self
-                .segments
-                .iter()
-                .zip(path)
-                .all(|(segment, text)| segment.matches(text))
+            && pairs.all(|(segment, text)| segment.matches(text))
     }
 }
 

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
+use super::callouts::PathSetting;
+use super::fingerprint::IgnoredPart;
 use super::first::First;
-use super::lookup::PathSetting;
-use super::policy::IgnoredPart;
 use super::routes::{HostPattern, PathPattern};
 use super::settings::Settings;
 use super::values::*;
@@ -15,36 +15,11 @@ use super::values::*;
 pub fn schema() -> serde_json::Value {
     let mut schema = schemars::schema_for!(Settings);
     schema.insert("title".into(), "envoy-idempotency".into());
-    if let Some(route) = schema
-        .pointer_mut("/$defs/Route")
-        .and_then(|it| it.as_object_mut())
-    {
+    if let Some(serde_json::Value::Object(route)) = schema.pointer_mut("/$defs/Route") {
         route.insert("required".into(), ["match"].into());
     }
     schema.to_value()
 }
-
-macro_rules! inline_schema {
-    ($($name:ident),+ , { $($schema:tt)* }) => {
-        $crate::config::schema::inline_schema!(@each [$($name),+] { $($schema)* });
-    };
-    (@each [$($name:ident),+] $schema:tt) => {$(
-        impl schemars::JsonSchema for $name {
-            fn inline_schema() -> bool {
-                true
-            }
-
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!($schema)
-            }
-        }
-    )+};
-}
-pub(super) use inline_schema;
 
 inline_schema!(Flag, { "type": "boolean" });
 inline_schema!(ReplicaCount, { "type": "integer", "minimum": 0, "maximum": 255 });

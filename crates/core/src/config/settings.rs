@@ -1,179 +1,71 @@
-//! The shape of the JSON. Doc comments here become the schema's descriptions.
+//! The JSON as it is written, before any default. Doc comments on settings become the schema's
+//! descriptions.
 
 use serde::Deserialize;
 
-use super::caller::{CallerSetting, LabelSetting};
-use super::first;
-use super::key::{self, KeySources};
-use super::lookup::{self, LookupSetting};
-use super::policy::{
-    self, ForwardSetting, IgnoredPart, KeyedMethods, Mode, OnConcurrent, OnDoubt, Policy,
-};
-use super::redis::RedisSettings;
-use super::replay::{self, ReplayHeadersSetting};
+use super::caller::{CallerEntry, LabelSetting};
+use super::callouts::{ForwardSetting, LookupSetting};
+use super::choices::{Mode, OnConcurrent, OnDoubt, Role};
+use super::error::ConfigError;
+use super::fingerprint::IgnoredPart;
+use super::key::KeySetting;
+use super::protection::Protection;
+use super::replay::ReplayHeadersSetting;
 use super::routes::RouteMatch;
-use super::statuses::Statuses;
-use super::values::{
-    BodyPointer, BudgetSize, Flag, Given, HeaderName, MismatchStatus, Name, Namespace, RequestSize,
-    ResponseSize, RouteName, StatusRange, StoreSize, Timeout, Ttl, Url, choice,
-};
-use super::{ConfigError, Module};
+use super::statuses::StatusesSetting;
+use super::store::{self, Store};
+use super::values::*;
 use crate::model::KeyScope;
 use crate::model::fingerprint::BodyRule;
 use crate::model::key::KeyFormat;
 
-/// Declares a struct with its own fields and every policy setting. `#[serde(flatten)]` would lose
-/// both the path of an error and the check for unknown names.
-macro_rules! with_policy_settings {
-    ($(#[$meta:meta])* struct $name:ident { $($own:tt)* }) => {
-        with_policy_settings!(@declare $(#[$meta])* $name { $($own)* }
-            /// Default "enforce". "observe" only counts what would have happened.
-            mode: Mode => Into::into;
-            /// Wasm module: send keyed requests by callout, so that they finish even if the client leaves.
-            forward: Option<ForwardSetting> => policy::forward;
-            /// Native module: hide a client's hang-up while its request runs. Default true; false lets responses stream.
-            guard: Flag => Into::into;
-            /// Native module: the longest that the guard hides a hang-up and holds a response. Default "5m".
-            guard_timeout: Timeout => Into::into;
-            /// Default POST, PUT, PATCH and DELETE.
-            methods: KeyedMethods => |it: KeyedMethods| it.0.into_iter().map(Into::into).collect();
-            /// The header that carries the key. Default "Idempotency-Key".
-            header: HeaderName => Into::into;
-            /// A JSON Pointer to a string or integer in the body, used instead of the header.
-            key_from_body: Option<BodyPointer> => |it: Option<BodyPointer>| it.map(Into::into);
-            /// Sources that are all folded into the key, in place of header and key_from_body.
-            key: Option<KeySources> => key::sources;
-            /// Default "any". "uuid" refuses any other key.
-            key_format: KeyFormat => Into::into;
-            /// A header with the date of the first attempt. A request older than ttl is never run.
-            first_sent_header: Option<HeaderName> => |it: Option<HeaderName>| it.map(Into::into);
-            /// Native module: protect unary gRPC calls. Default false.
-            grpc: Flag => Into::into;
-            /// Refuse a request that has no key. Default false.
-            require_key: Flag => Into::into;
-            /// What identifies a caller. An empty list is one shared space; null is the default rule.
-            caller: Option<Vec<CallerSetting>> => |entries: Option<Vec<CallerSetting>>| entries.map(first::sources);
-            /// Refuse a request whose caller is not identified. Default false.
-            require_caller: Flag => Into::into;
-            /// Default "caller". "endpoint" also separates keys by host, method and path; "global" refuses a key under other credentials.
-            key_scope: KeyScope => Into::into;
-            /// How bodies are compared. Default "bytes".
-            fingerprint: BodyRule => Into::into;
-            /// What else a retry may change, such as a JSON Pointer. Default: the multipart boundary.
-            fingerprint_ignore: Option<Vec<IgnoredPart>> => policy::ignored;
-            /// The status of key-reused. Default 422.
-            mismatch_status: MismatchStatus => Into::into;
-            /// What a retry does while the first request runs. Default "reject".
-            on_concurrent: OnConcurrent => Into::into;
-            /// The longest that a retry waits. Default "10s".
-            max_wait: Timeout => Into::into;
-            /// How long a record is kept. Default "24h".
-            ttl: Ttl => Into::into;
-            /// How long a silent owner holds a key. Default "30s".
-            lease: Timeout => Into::into;
-            /// How long a request's body may take to arrive. Default "30s".
-            body_timeout: Timeout => Into::into;
-            /// Statuses that are replayed. Default 2xx, 3xx and 4xx.
-            store_statuses: Option<Vec<StatusRange>> => Statuses::written;
-            /// Statuses that release the key. Wins over store_statuses.
-            skip_statuses: Option<Vec<StatusRange>> => Statuses::written;
-            /// Statuses that leave the outcome unknown. Wins over both lists. Default 502 and 504, or 5xx with lookup.
-            unknown_statuses: Option<Vec<StatusRange>> => Statuses::written;
-            /// The header that marks a replay. Default "Idempotent-Replayed".
-            replay_header: Option<HeaderName> => |it: Option<HeaderName>| it.map(Into::into);
-            /// Headers that a replay leaves out, or copies from the retry.
-            replay_headers: Option<ReplayHeadersSetting> => replay::replay_headers;
-            /// Default "1MiB".
-            max_request_size: RequestSize => Into::into;
-            /// The largest body that is kept for replay. Default "1MiB".
-            max_response_size: ResponseSize => Into::into;
-            /// What a retry does when the response was not kept. Default "refuse".
-            on_oversized_response: OnDoubt => Into::into;
-            /// What a retry does when the outcome is unknown. Default "refuse".
-            on_unknown_outcome: OnDoubt => Into::into;
-            /// Run a request unprotected when the store is unavailable. Default false.
-            fail_open: Flag => Into::into;
-            /// Never send a keyed request again once it may have arrived, whatever its route's retry policy. Default true.
-            send_once: Flag => Into::into;
-            /// Send Idempotency-Record and Idempotency-Run with each run. Default false; always with lookup.
-            send_ids: Flag => Into::into;
-            /// Where to ask the service what became of a run whose outcome is unknown.
-            lookup: Option<LookupSetting> => lookup::lookup;
-            /// One entry, written as in caller, whose value is kept for operators to see.
-            label: Option<LabelSetting> => |it: Option<LabelSetting>| it.map(|it| it.0);
-        );
+/// Gives the top level and a route each their own settings, and a copy of the policy settings.
+/// `#[serde(flatten)]` would lose both the path of an error and the check for unknown names.
+macro_rules! declare_levels {
+    ($($(#[$meta:meta])* struct $level:ident $own:tt)+ both $shared:tt) => {
+        $(declare_levels!(@level $(#[$meta])* $level $own $shared);)+
+        declare_levels!(@shared $shared);
     };
-    (@declare $(#[$meta:meta])* $name:ident { $($own:tt)* }
-        $($(#[$doc:meta])* $setting:ident: $written:ty => $convert:expr;)+
+    (@level $(#[$meta:meta])* $level:ident { $($own:tt)* }
+        { $($(#[$doc:meta])* $setting:ident: $type:ty,)+ }
     ) => {
         $(#[$meta])*
         #[derive(Default, Deserialize)]
         #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
         #[serde(default, deny_unknown_fields, expecting = "an object of settings")]
-        pub struct $name {
+        pub struct $level {
             $($own)*
-            $($(#[$doc])* $setting: Given<$written>,)+
+            $($(#[$doc])* $setting: Given<$type>,)+
         }
 
-        impl $name {
-            pub fn apply_to(&self, mut policy: Policy) -> Policy {
-                $(if let Some(value) = self.$setting.0.clone().map($convert) {
-                    policy.$setting = value;
-                })+
-                if self.older_key_setting().is_some() {
-                    policy.key = None;
+        impl $level {
+            pub fn take_policy(&mut self, place: String) -> PolicySettings {
+                PolicySettings { place, $($setting: Given(self.$setting.0.take()),)+ }
+            }
+        }
+    };
+    (@shared { $($(#[$doc:meta])* $setting:ident: $type:ty,)+ }) => {
+        /// The policy settings that are written at the top level, or in one route.
+        pub struct PolicySettings {
+            /// What goes before a setting's name in an error: nothing, or such as `routes[2].`.
+            pub place: String,
+            $(pub $setting: Given<$type>,)+
+        }
+
+        impl PolicySettings {
+            pub fn filled_from(&self, inherited: &Self) -> Self {
+                Self {
+                    place: String::new(),
+                    $($setting: Given(
+                        self.$setting.0.as_ref().or(inherited.$setting.0.as_ref()).cloned()
+                    ),)+
                 }
-                policy.completed()
-            }
-
-            fn older_key_setting(&self) -> Option<&'static str> {
-                match self.key_from_body.0 {
-                    Some(Some(_)) => Some("key_from_body"),
-                    _ => self.header.0.is_some().then_some("header"),
-                }
-            }
-
-            /// `policy` is what these settings came to, and `place` goes before a setting's name.
-            pub fn check(&self, policy: &Policy, place: &str) -> Result<(), ConfigError> {
-                let ignores_members = self.fingerprint_ignore.0.is_some()
-                    && !policy.fingerprint_ignore.members.is_empty();
-                let conflict = match (&self.key.0, self.older_key_setting()) {
-                    (Some(Some(_)), Some(older)) => {
-                        Some((older, "`key` takes its place; leave one of them out".into()))
-                    }
-                    _ if ignores_members && policy.fingerprint != BodyRule::Json => Some((
-                        "fingerprint_ignore",
-                        r#"a JSON Pointer here needs "fingerprint": "json""#.into(),
-                    )),
-                    _ => policy.conflict(),
-                };
-                conflict.map_or(Ok(()), |(setting, fault)| {
-                    Err(ConfigError::new(format!("{place}{setting}"), fault))
-                })
-            }
-
-            pub fn setting_of_other_module(&self, module: Module) -> Option<&'static str> {
-                match module {
-                    Module::Native => self.forward.0.is_some().then_some("forward"),
-                    Module::Wasm if self.grpc.0 == Some(Flag(true)) => Some("grpc"),
-                    Module::Wasm if self.guard.0.is_some() => Some("guard"),
-                    Module::Wasm => self.guard_timeout.0.is_some().then_some("guard_timeout"),
-                }
-            }
-
-            pub fn withholds_ids(&self) -> bool {
-                self.send_ids.0 == Some(Flag(false))
-            }
-
-            /// `store_statuses` and `skip_statuses`, where they are written.
-            pub fn status_lists(&self) -> [Option<&Option<Vec<StatusRange>>>; 2] {
-                [self.store_statuses.0.as_ref(), self.skip_statuses.0.as_ref()]
             }
         }
     };
 }
 
-with_policy_settings! {
+declare_levels! {
     /// The configuration of the envoy-idempotency plugin.
     struct Settings {
         /// Default "filter". The other roles take no other setting.
@@ -195,9 +87,7 @@ with_policy_settings! {
         /// Policies for some requests. The first match wins.
         pub routes: Given<Option<Vec<Route>>>,
     }
-}
 
-with_policy_settings! {
     /// What a route leaves out, it inherits from the top level.
     struct Route {
         /// Every condition given must hold.
@@ -205,117 +95,120 @@ with_policy_settings! {
         /// Its requests are also counted under this name.
         pub name: Given<RouteName>,
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Filter,
-    Bridge,
-    Reader,
-}
-choice!(Role { Filter = "filter", Bridge = "bridge", Reader = "reader" });
-
-impl Role {
-    /// The role that these settings name, even if the others are wrong.
-    pub fn named_in(settings: &str) -> Self {
-        let settings: serde_json::Value = serde_json::from_str(settings).unwrap_or_default();
-        let role = settings.get("role").map(Self::deserialize);
-        role.and_then(Result::ok).unwrap_or(Self::Filter)
+    both {
+        /// Default "enforce". "observe" only counts what would have happened.
+        mode: Mode,
+        /// Wasm module: send keyed requests by callout, so that they finish even if the client leaves.
+        forward: Option<ForwardSetting>,
+        /// Native module: hide a client's hang-up while its request runs. Default true; false lets responses stream.
+        guard: Flag,
+        /// Native module: the longest that the guard hides a hang-up and holds a response. Default "5m".
+        guard_timeout: Timeout,
+        /// Default POST, PUT, PATCH and DELETE.
+        methods: KeyedMethods,
+        /// Shorthand for a key that is one header. Default "Idempotency-Key".
+        header: HeaderName,
+        /// Shorthand for a key that is one string or integer in the body, by its JSON Pointer. Wins over header.
+        key_from_body: Option<BodyPointer>,
+        /// Sources that are all folded into the key, in place of header and key_from_body.
+        key: Option<KeySetting>,
+        /// Default "any". "uuid" refuses any other key.
+        key_format: KeyFormat,
+        /// A header with the date of the first attempt. A request older than ttl is never run.
+        first_sent_header: Option<HeaderName>,
+        /// Native module: protect unary gRPC calls. Default false.
+        grpc: Flag,
+        /// Refuse a request that has no key. Default false.
+        require_key: Flag,
+        /// What identifies a caller. An empty list is one shared space; null is the default rule.
+        caller: Option<Vec<CallerEntry>>,
+        /// Refuse a request whose caller is not identified. Default false.
+        require_caller: Flag,
+        /// Default "caller". "endpoint" also separates keys by host, method and path; "global" refuses a key under other credentials.
+        key_scope: KeyScope,
+        /// How bodies are compared. Default "bytes".
+        fingerprint: BodyRule,
+        /// What else a retry may change, such as a JSON Pointer. Default: the multipart boundary.
+        fingerprint_ignore: Option<Vec<IgnoredPart>>,
+        /// The status of key-reused. Default 422.
+        mismatch_status: MismatchStatus,
+        /// What a retry does while the first request runs. Default "reject".
+        on_concurrent: OnConcurrent,
+        /// The longest that a retry waits. Default "10s".
+        max_wait: Timeout,
+        /// How long a record is kept. Default "24h".
+        ttl: Ttl,
+        /// How long a silent owner holds a key. Default "30s".
+        lease: Timeout,
+        /// How long a request's body may take to arrive. Default "30s".
+        body_timeout: Timeout,
+        /// Statuses that are replayed. Default 2xx, 3xx and 4xx.
+        store_statuses: StatusesSetting,
+        /// Statuses that release the key. Wins over store_statuses.
+        skip_statuses: StatusesSetting,
+        /// Statuses that leave the outcome unknown. Wins over both lists. Default 502 and 504, or 5xx with lookup.
+        unknown_statuses: StatusesSetting,
+        /// The header that marks a replay. Default "Idempotent-Replayed".
+        replay_header: Option<HeaderName>,
+        /// Headers that a replay leaves out, or copies from the retry.
+        replay_headers: Option<ReplayHeadersSetting>,
+        /// Default "1MiB".
+        max_request_size: RequestSize,
+        /// The largest body that is kept for replay. Default "1MiB".
+        max_response_size: ResponseSize,
+        /// What a retry does when the response was not kept. Default "refuse".
+        on_oversized_response: OnDoubt,
+        /// What a retry does when the outcome is unknown. Default "refuse".
+        on_unknown_outcome: OnDoubt,
+        /// Run a request unprotected when the store is unavailable. Default false.
+        fail_open: Flag,
+        /// Never send a keyed request again once it may have arrived, whatever its route's retry policy. Default true.
+        send_once: Flag,
+        /// Send Idempotency-Record and Idempotency-Run with each run. Default false; always with lookup.
+        send_ids: Flag,
+        /// Where to ask the service what became of a run whose outcome is unknown.
+        lookup: Option<LookupSetting>,
+        /// One entry, written as in caller, whose value is kept for operators to see.
+        label: Option<LabelSetting>,
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Store {
-    /// Shared by one Envoy's workers, and lost on restart.
-    Memory(Option<MemorySettings>),
-    Redis(Box<RedisSettings>),
-}
-
-impl Store {
-    /// The Envoy cluster that leads to it, if one does.
-    pub fn cluster(&self) -> Option<&str> {
-        match self {
-            Self::Memory(_) => None,
-            Self::Redis(redis) => Some(&redis.cluster.as_ref()?.0),
+impl Settings {
+    pub fn parse(text: &[u8]) -> Result<Self, ConfigError> {
+        let text = match text.trim_ascii() {
+            b"" => b"{}",
+            text => text,
+        };
+        let untyped: serde_json::Map<String, serde_json::Value> = serde_json::from_slice(text)
+            .map_err(|error| ConfigError::new("", format!("expected one JSON object: {error}")))?;
+        store::refuse_removed_wiring(untyped.get("store"))?;
+        if untyped.contains_key("record_format") {
+            let fault = "remove this setting: format 3 is always written, and every format is read";
+            return Err(ConfigError::new("record_format", fault));
         }
+        let settings: Self =
+            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text))?;
+        if settings.role.0.is_some_and(|role| role != Role::Filter)
+            && let Some(name) = untyped.keys().find(|name| *name != "role")
+        {
+            let fault = "only the `filter` role takes this setting";
+            return Err(ConfigError::new(name, fault));
+        }
+        Ok(settings)
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, expecting = "an object")]
-pub struct MemorySettings {
-    /// Default "64MiB".
-    max_size: Option<StoreSize>,
-}
-
-impl MemorySettings {
-    pub fn max_size(settings: Option<&Self>) -> u64 {
-        settings
-            .and_then(|it| it.max_size.clone())
-            .map_or(64 << 20, Into::into)
+impl PolicySettings {
+    /// The name of the setting that stands in for `key` here, if one does.
+    pub fn key_shorthand(&self) -> Option<&'static str> {
+        match self.key_from_body.0 {
+            Some(Some(_)) => Some("key_from_body"),
+            _ => self.header.0.is_some().then_some("header"),
+        }
     }
-}
 
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, expecting = "an object with `mode` and `keys`")]
-pub struct Protection {
-    /// How records are written. "none" still reads protected ones.
-    pub mode: ProtectionMode,
-    /// The first key writes; all keys read.
-    #[serde(default)]
-    pub keys: Vec<KeySource>,
-    /// Also read plain records. Default false.
-    pub accept_unprotected: Option<Flag>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProtectionMode {
-    Encrypt,
-    Sign,
-    None,
-}
-choice!(ProtectionMode { Encrypt = "encrypt", Sign = "sign", None = "none" });
-
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, expecting = "an object with `id` and `env`")]
-pub struct KeySource {
-    /// Stored in each record, to find its key again.
-    pub id: Name,
-    /// An environment variable that holds 32 bytes as hex.
-    pub env: Name,
-}
-
-impl Protection {
-    pub(super) fn check(&self) -> Result<(), ConfigError> {
-        if self.keys.is_empty() && self.mode != ProtectionMode::None {
-            return Err(ConfigError::new(
-                "protection.keys",
-                "this mode needs at least one key",
-            ));
-        }
-        for (index, key) in self.keys.iter().enumerate() {
-            let fault = if key.id.0.len() > 64 {
-                "longer than 64 bytes"
-            } else if self
-                .keys
-                .iter()
-                .take(index)
-                .any(|earlier| earlier.id == key.id)
-            {
-                "an earlier key has the same id"
-            } else {
-                continue;
-            };
-            return Err(ConfigError::new(
-                format!("protection.keys[{index}].id"),
-                fault,
-            ));
-        }
-        Ok(())
+    pub fn error(&self, setting: &str, fault: impl Into<String>) -> ConfigError {
+        ConfigError::new(format!("{}{setting}", self.place), fault)
     }
 }

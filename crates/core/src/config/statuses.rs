@@ -2,54 +2,40 @@
 
 use std::ops::RangeInclusive;
 
-use super::values::StatusRange;
+use super::values::{Given, StatusRange};
 
+pub const DEFAULT_STORED: &[RangeInclusive<u16>] = &[200..=499];
 /// Each says that the request was turned away, or asks for it again with other headers or on
 /// another connection.
-const SKIPPED: [u16; 21] = [
-    401, 403, 404, 405, 406, 407, 408, 409, 411, 412, 413, 414, 415, 417, 421, 422, 425, 426, 428,
-    429, 431,
+pub const DEFAULT_SKIPPED: &[RangeInclusive<u16>] = &[
+    401..=401,
+    403..=409,
+    411..=415,
+    417..=417,
+    421..=422,
+    425..=426,
+    428..=429,
+    431..=431,
 ];
+pub const DEFAULT_UNKNOWN: &[RangeInclusive<u16>] = &[502..=502, 504..=504];
+/// A service that can be asked is asked about its 500 too, which may have come after a commit.
+pub const DEFAULT_UNKNOWN_WITH_LOOKUP: &[RangeInclusive<u16>] = &[500..=599];
+
+/// A list as it is written. `null` is an empty one.
+pub type StatusesSetting = Option<Vec<StatusRange>>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Statuses {
-    ranges: Vec<RangeInclusive<u16>>,
-    /// A list that the user sets is used as it is.
-    pub(super) is_default: bool,
-}
+pub struct Statuses(Vec<RangeInclusive<u16>>);
 
 impl Statuses {
+    pub(super) fn new(written: Given<StatusesSetting>, default: &[RangeInclusive<u16>]) -> Self {
+        Self(match written.0 {
+            Some(ranges) => ranges.into_iter().flatten().map(Into::into).collect(),
+            None => default.into(),
+        })
+    }
+
     pub fn contains(&self, status: u16) -> bool {
-        self.ranges.iter().any(|range| range.contains(&status))
-    }
-
-    pub(super) fn written(ranges: Option<Vec<StatusRange>>) -> Self {
-        Self {
-            ranges: ranges.into_iter().flatten().map(Into::into).collect(),
-            is_default: false,
-        }
-    }
-
-    pub(super) fn default_stored() -> Self {
-        Self::by_default([200..=499])
-    }
-
-    pub(super) fn default_skipped() -> Self {
-        Self::by_default(SKIPPED.map(|status| status..=status))
-    }
-
-    /// A service that can be asked is asked about its 500 too, which may have come after a commit.
-    pub(super) fn default_unknown(has_lookup: bool) -> Self {
-        match has_lookup {
-            true => Self::by_default([500..=599]),
-            false => Self::by_default([502..=502, 504..=504]),
-        }
-    }
-
-    fn by_default(ranges: impl Into<Vec<RangeInclusive<u16>>>) -> Self {
-        Self {
-            ranges: ranges.into(),
-            is_default: true,
-        }
+        self.0.iter().any(|range| range.contains(&status))
     }
 }

@@ -28,8 +28,8 @@ fn a_config_can_be_shared_between_threads() {
 
 #[test]
 fn no_text_gives_the_defaults() {
-    for text in ["", " \n", "{}"] {
-        assert_eq!(*parse(text).policy, Policy::default());
+    for text in ["", " \n"] {
+        assert_eq!(parse(text).policy, parse("{}").policy);
     }
 }
 
@@ -46,7 +46,7 @@ fn values_are_read_as_people_write_them() {
         .unknown_statuses;
     let listed = (200..600).filter(|status| statuses.contains(*status));
     assert_eq!(listed.collect::<Vec<_>>(), [502, 504]);
-    assert_eq!(*config.policy, Policy::default());
+    assert_eq!(config.policy, parse("{}").policy);
     assert_eq!(config.store_timeout, 250);
 }
 
@@ -142,6 +142,20 @@ fn a_route_inherits_replaces_and_clears() {
     let route = policy(&config, "a", "/");
     assert_eq!((route.ttl, &route.forward), (5000, &None));
     assert!(route.skip_statuses.contains(400) && !route.skip_statuses.contains(401));
+}
+
+#[test]
+fn a_routes_shorthand_for_its_key_replaces_the_inherited_key() {
+    let requirement = |top: &str, route: &str| {
+        let text = format!(r#"{{{top}, "routes": [{{"match": {{}}, {route}}}]}}"#);
+        policy(&parse(&text), "a", "/").key_rule.requirement()
+    };
+    let (query, body) = (r#""key": [{"query": "k"}]"#, r#""key_from_body": "/id""#);
+    let header = r#""header": "K""#;
+    assert_eq!(requirement(query, header), "The k header is required.");
+    assert_eq!(requirement(query, body), "The body has no key.");
+    let cleared = requirement(&format!("{header}, {body}"), r#""key_from_body": null"#);
+    assert_eq!(cleared, "The k header is required.");
 }
 
 #[test]

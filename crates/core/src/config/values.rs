@@ -1,4 +1,5 @@
-//! Single values, as people write them.
+//! Single values, as people write them: a duration as `30` or `"30s"`, a word in any letter case.
+//! Each type checks its own range, and its error says what it expected.
 
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -9,13 +10,27 @@ use crate::model::json::Pointer;
 const DAY: Millis = 86_400_000;
 const MIB: u64 = 1 << 20;
 
+pub const NOTHING_KEYED: &str = "the list is empty; to key nothing, set `mode` to \"off\"";
+
 /// A setting that may be left out. Unlike `Option`, it takes `null` only if `T` does.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Given<T>(pub Option<T>);
 
 impl<T> Given<T> {
-    pub fn unwrap_or(self, default: T) -> T {
-        self.0.unwrap_or(default)
+    pub fn or<U: From<T>>(self, default: U) -> U {
+        self.0.map_or(default, U::from)
+    }
+}
+
+impl<T> Given<Option<T>> {
+    /// `None` if it is left out, or is `null`.
+    pub fn or_none<U: From<T>>(self) -> Option<U> {
+        self.0.flatten().map(U::from)
+    }
+
+    /// `None` only if it is `null`.
+    pub fn or_some<U: From<T>>(self, default: U) -> Option<U> {
+        self.0.map_or(Some(default), |value| value.map(U::from))
     }
 }
 
@@ -73,14 +88,21 @@ macro_rules! scalar {
     };
 }
 
-/// Reads an enum from its names, in any letter case.
+/// Reads an enum from its words, in any letter case. With `enum`, it declares the enum too.
 macro_rules! choice {
+    ($(#[$doc:meta])* enum $name:ident { $($variant:ident = $text:literal),+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name { $($variant),+ }
+
+        choice!($name { $($variant = $text),+ });
+    };
     ($name:ident { $($variant:ident = $text:literal),+ $(,)? }) => {
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let expected = concat!("one of", $(" `", $text, "`"),+);
                 let text = $crate::config::values::scalar_text(deserializer, expected)?;
-                match text.to_ascii_lowercase().replace('-', "_").as_str() {
+                match text.to_ascii_lowercase().as_str() {
                     $($text => Ok(Self::$variant),)+
                     _ => Err(serde::de::Error::unknown_variant(&text, &[$($text),+])),
                 }
@@ -88,10 +110,56 @@ macro_rules! choice {
         }
 
         #[cfg(feature = "schema")]
-        $crate::config::schema::inline_schema!($name, { "enum": [$($text),+] });
+        $crate::config::values::inline_schema!($name, { "enum": [$($text),+] });
     };
 }
 pub(super) use choice;
+
+/// Declares a list that is refused, with this message, if it is empty.
+macro_rules! non_empty_list {
+    ($name:ident($item:ty), $fault:expr) => {
+        #[derive(Clone, Debug)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(extend("minItems" = 1)))]
+        pub struct $name(pub Vec<$item>);
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                match Vec::deserialize(deserializer)? {
+                    items if items.is_empty() => Err(serde::de::Error::custom($fault)),
+                    items => Ok(Self(items)),
+                }
+            }
+        }
+    };
+}
+pub(super) use non_empty_list;
+
+/// Gives each of these types this JSON Schema.
+#[cfg(feature = "schema")]
+macro_rules! inline_schema {
+    ($($name:ident),+ , { $($schema:tt)* }) => {
+        $crate::config::values::inline_schema!(@each [$($name),+] { $($schema)* });
+    };
+    (@each [$($name:ident),+] $schema:tt) => {$(
+        impl schemars::JsonSchema for $name {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    )+};
+}
+#[cfg(feature = "schema")]
+pub(super) use inline_schema;
+
+non_empty_list!(KeyedMethods(Method), NOTHING_KEYED);
 
 scalar!(Flag(bool), "true or false", |text| text
     .to_ascii_lowercase()
@@ -212,16 +280,11 @@ scalar!(
 );
 
 fn duration(text: &str, most: Millis) -> Option<Millis> {
+    let mut units = text.split(|character: char| !character.is_alphabetic());
     let millis = match text.parse::<f64>() {
         Ok(seconds) => (seconds * 1000.0).round() as Millis,
         // "1M" is a month to some people and a minute to others.
-        Err(_)
-            if text
-                .split(|c: char| !c.is_alphabetic())
-                .any(|unit| unit == "M") =>
-        {
-            return None;
-        }
+        Err(_) if units.any(|unit| unit == "M") => return None,
         Err(_) => {
             let duration = humantime::parse_duration(&text.to_lowercase()).ok()?;
             duration.as_millis().try_into().ok()?

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::sender::Sender;
-use crate::config::{Config, Mode, Policy};
+use crate::config::{Mode, Policy};
 use crate::exchange::interface::{Counter, Report, Tally};
 use crate::exchange::outputs::Warning;
 use crate::exchange::reservation::Reservation;
@@ -83,7 +83,7 @@ impl Arrival {
                 Client::Held
             },
             caller: (sender.as_ref().map(|sender| sender.caller.id())).unwrap_or_default(),
-            path: path(&shared.config, &policy, &headers, properties),
+            path: path(&policy, &headers, properties),
             policy,
             headers,
         };
@@ -228,12 +228,11 @@ impl Arrival {
 }
 
 /// The origin is for requests that it would treat as their own listener does.
-fn path(config: &Config, policy: &Policy, headers: &Headers, properties: &dyn Properties) -> Path {
+fn path(policy: &Policy, headers: &Headers, properties: &dyn Properties) -> Path {
     match &policy.forward {
         _ if policy.mode == Mode::Observe => Path::Inline,
         Some(_) if !properties.has_route() => Path::Unrouted,
         Some(_) if headers.is_upgrade() => Path::Inline,
-        Some(_) if config.picks_foreign_origin(&Target::of(headers), properties) => Path::Inline,
         Some(forward) => Path::Detached(Arc::clone(forward)),
         // An upgrade's client goes on talking, so it cannot be ignored.
         None if policy.guard && !headers.is_upgrade() => Path::Guarded,

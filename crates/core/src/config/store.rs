@@ -1,12 +1,56 @@
-//! The settings of the `redis` store.
+//! The `store` setting: this Envoy's memory, or Redis and how to reach it.
 
 use std::fmt;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::values::{Name, ReplicaCount, choice};
-use super::{Config, ConfigError, Environment, Module, Store};
+use super::choices::Module;
+use super::error::ConfigError;
+use super::secrets::{Environment, password};
+use super::values::{Name, ReplicaCount, StoreSize, choice};
+
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Store {
+    /// Shared by one Envoy's workers, and lost on restart.
+    Memory(Option<MemorySettings>),
+    Redis(Box<RedisSettings>),
+}
+
+impl Store {
+    /// How many replicas must hold a write before it counts.
+    pub fn replicas(&self) -> u8 {
+        match self {
+            Self::Memory(_) => 0,
+            Self::Redis(redis) => redis.replicas(),
+        }
+    }
+
+    /// The Envoy cluster that leads to it, if one does.
+    pub fn cluster(&self) -> Option<&str> {
+        match self {
+            Self::Memory(_) => None,
+            Self::Redis(redis) => Some(&redis.cluster.as_ref()?.0),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub struct MemorySettings {
+    /// Default "64MiB".
+    max_size: Option<StoreSize>,
+}
+
+impl MemorySettings {
+    pub fn max_size(settings: Option<&Self>) -> u64 {
+        let written = settings.and_then(|settings| settings.max_size.clone());
+        written.map_or(64 << 20, Into::into)
+    }
+}
 
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(
@@ -34,13 +78,9 @@ pub struct RedisSettings {
     pub sentinel: Option<SentinelSettings>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Topology {
-    Single,
-    Sentinel,
-    Cluster,
+choice! {
+    enum Topology { Single = "single", Sentinel = "sentinel", Cluster = "cluster" }
 }
-choice!(Topology { Single = "single", Sentinel = "sentinel", Cluster = "cluster" });
 
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -65,7 +105,7 @@ pub enum Urls {
     Many(Vec<Name>),
 }
 
-/// A URL can hold a password.
+/// Shows no URL, since one can hold a password.
 impl fmt::Debug for Urls {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str("Urls")
@@ -109,101 +149,64 @@ impl RedisSettings {
         password(&self.password_env, "store.redis.password_env", environment)
     }
 
-    fn fault(&self) -> Option<(&'static str, &'static str)> {
-        const NO_PASSWORD: &str = "needs password_env beside it";
-        let sentinel = self.sentinel.as_ref();
-        let finds_out = self.topology.is_none() && self.url.is_some();
-        let asks_sentinels =
-            self.topology == Some(Topology::Sentinel) || (finds_out && sentinel.is_some());
-        let tls = self.tls.as_ref();
-        let faults = [
-            (
-                self.url.is_some() && self.urls().is_empty(),
-                "url",
-                "the list is empty",
-            ),
-            (
-                self.urls().len() > 1
-                    && !asks_sentinels
-                    && self.topology != Some(Topology::Cluster),
-                "url",
-                r#"copies of a request could reach different servers; a list needs `sentinel`, or "topology": "cluster""#,
-            ),
-            (
-                tls.is_some() && self.url.is_none(),
-                "tls",
-                "needs `url`; with the Wasm module, TLS is set on Envoy's cluster",
-            ),
-            (
-                tls.is_some_and(|it| it.cert.is_some() != it.key.is_some()),
-                "tls",
-                "`cert` and `key` go together",
-            ),
-            (
-                asks_sentinels && sentinel.is_none(),
-                "topology",
-                r#"needs "sentinel": {"primary": NAME} beside it"#,
-            ),
-            (
-                !asks_sentinels && sentinel.is_some(),
-                "sentinel",
-                r#"needs "topology": "sentinel" beside it"#,
-            ),
-            (
-                self.username.is_some() && self.password_env.is_none(),
-                "username",
-                NO_PASSWORD,
-            ),
-            (
-                sentinel.is_some_and(|it| it.username.is_some() && it.password_env.is_none()),
-                "sentinel.username",
-                NO_PASSWORD,
-            ),
-        ];
-        let fault = faults.into_iter().find(|it| it.0)?;
-        Some((fault.1, fault.2))
+    /// Refuses settings that contradict each other. `fails_open` says that some policy does.
+    pub(super) fn check(&self, module: Module, fails_open: bool) -> Result<(), ConfigError> {
+        if self.cluster.is_none() && self.url.is_none() {
+            let fault = match module {
+                Module::Wasm => "missing field `cluster`",
+                Module::Native => "missing field `url`",
+            };
+            return Err(ConfigError::new("store.redis", fault));
+        }
+        if self.cluster.is_some() && self.topology.is_none() {
+            let fault = "missing field `topology`; without it this meant redis_proxy, which is no \
+                         longer supported";
+            return Err(rewire("store.redis", fault));
+        }
+        let (sentinel, tls) = (self.sentinel.as_ref(), self.tls.as_ref());
+        let asks_sentinels = match self.topology {
+            Some(topology) => topology == Topology::Sentinel,
+            None => sentinel.is_some(),
+        };
+        let takes_a_list = asks_sentinels || self.topology == Some(Topology::Cluster);
+        let (setting, fault) = if self.url.is_some() && self.urls().is_empty() {
+            ("url", "the list is empty")
+        } else if self.urls().len() > 1 && !takes_a_list {
+            let fault = r#"copies of a request could reach different servers; a list needs `sentinel`, or "topology": "cluster""#;
+            ("url", fault)
+        } else if tls.is_some() && self.url.is_none() {
+            let fault = "needs `url`; with the Wasm module, TLS is set on Envoy's cluster";
+            ("tls", fault)
+        } else if tls.is_some_and(|tls| tls.cert.is_some() != tls.key.is_some()) {
+            ("tls", "`cert` and `key` go together")
+        } else if asks_sentinels && sentinel.is_none() {
+            let fault = r#"needs "sentinel": {"primary": NAME} beside it"#;
+            ("topology", fault)
+        } else if !asks_sentinels && sentinel.is_some() {
+            ("sentinel", r#"needs "topology": "sentinel" beside it"#)
+        } else if self.username.is_some() && self.password_env.is_none() {
+            ("username", "needs password_env beside it")
+        } else if sentinel.is_some_and(|own| own.username.is_some() && own.password_env.is_none()) {
+            ("sentinel.username", "needs password_env beside it")
+        } else if self.replicas() > 0 && fails_open {
+            let fault =
+                "cannot be set with fail_open, which runs a request that no replica knows of";
+            ("replicas", fault)
+        } else {
+            return Ok(());
+        };
+        Err(ConfigError::new(format!("store.redis.{setting}"), fault))
     }
 }
 
 impl SentinelSettings {
     pub fn password(&self, environment: Environment) -> Result<Option<String>, ConfigError> {
-        password(
-            &self.password_env,
-            "store.redis.sentinel.password_env",
-            environment,
-        )
+        let path = "store.redis.sentinel.password_env";
+        password(&self.password_env, path, environment)
     }
 }
 
-/// The password in the variable that the setting at `path` names.
-fn password(
-    variable: &Option<Name>,
-    path: &str,
-    environment: Environment,
-) -> Result<Option<String>, ConfigError> {
-    let Some(variable) = variable else {
-        return Ok(None);
-    };
-    // The name is not quoted, since it may be the password itself.
-    let fault = "names no variable that is set; Wasm also needs it in \
-                 vm_config.environment_variables";
-    let password = environment(&variable.0).filter(|value| !value.is_empty());
-    let password = password.ok_or_else(|| ConfigError::new(path, fault))?;
-    // A secret that was made from a file often ends with a line break.
-    Ok(Some(password.trim_end_matches(['\r', '\n']).into()))
-}
-
-impl Store {
-    /// How many replicas must hold a write before it counts.
-    pub fn replicas(&self) -> u8 {
-        match self {
-            Self::Redis(redis) => redis.replicas(),
-            Self::Memory(_) => 0,
-        }
-    }
-}
-
-/// Refuses a `store` that names a wiring of earlier releases, with the way to the tunnel.
+/// Refuses a `store` that names a wiring of earlier releases. The error says how to move to the tunnel.
 pub fn refuse_removed_wiring(store: Option<&Value>) -> Result<(), ConfigError> {
     let has = |pointer| store.and_then(|store| store.pointer(pointer)).is_some();
     if has("/webdis") {
@@ -222,36 +225,9 @@ fn rewire(path: &str, fault: &str) -> ConfigError {
     ConfigError::new(path, format!("{fault}; {fix}"))
 }
 
-/// Refuses settings that contradict each other.
-pub fn check(config: &Config) -> Result<(), ConfigError> {
-    let Store::Redis(redis) = &config.store else {
-        return Ok(());
-    };
-    if redis.cluster.is_none() && redis.url.is_none() {
-        let fault = match config.module {
-            Module::Wasm => "missing field `cluster`",
-            Module::Native => "missing field `url`",
-        };
-        return Err(ConfigError::new("store.redis", fault));
-    }
-    if redis.cluster.is_some() && redis.topology.is_none() {
-        let fault = "missing field `topology`; without it this meant redis_proxy, which is no \
-                     longer supported";
-        return Err(rewire("store.redis", fault));
-    }
-    let fail_open = (redis.replicas() > 0 && config.policies().any(|it| it.fail_open)).then_some((
-        "replicas",
-        "cannot be set with fail_open, which runs a request that no replica knows of",
-    ));
-    match redis.fault().or(fail_open) {
-        Some((name, fault)) => Err(ConfigError::new(format!("store.redis.{name}"), fault)),
-        None => Ok(()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::config::{Config, ConfigError};
 
     fn parse(redis: &str, rest: &str) -> Result<Config, ConfigError> {
         let text = format!(r#"{{"store": {{"redis": {{"cluster": "c", {redis}}}}}{rest}}}"#);

@@ -1,15 +1,41 @@
-//! The settings for asking the service.
+//! The two settings that make the filter call the service by itself: `forward` and `lookup`.
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::values::{Given, Name, Timeout};
-use super::{ConfigError, Environment};
 use crate::model::{LookupPath, Millis, Text};
 
 pub const DEFAULT_NOT_RUN_AFTER: Millis = 60_000;
 
+/// Where a detached request is sent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Forward {
+    pub cluster: Arc<str>,
+    pub timeout: Millis,
+}
+
+#[derive(Clone, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "an object with `cluster`, or null")]
+pub struct ForwardSetting {
+    /// The cluster that leads to the origin listener.
+    cluster: Name,
+    /// Default "60s". The origin's route timeout applies too.
+    timeout: Option<Timeout>,
+}
+
+impl From<ForwardSetting> for Forward {
+    fn from(setting: ForwardSetting) -> Self {
+        Self {
+            cluster: setting.cluster.0.into(),
+            timeout: setting.timeout.map_or(60_000, Into::into),
+        }
+    }
+}
+
+/// Where to ask the service what became of a run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lookup {
     pub cluster: Arc<str>,
@@ -22,19 +48,15 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// Whether its service is the one that runs what is routed to this cluster.
+    /// Whether it asks the service that runs the requests which are routed to `cluster`.
     pub fn answers_for(&self, cluster: &Text) -> bool {
         let mut names = (self.services.iter().map(String::as_str)).chain([&*self.cluster]);
         names.any(|name| Text::new(name.as_bytes()) == *cluster)
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[cfg_attr(
-    feature = "schema",
-    derive(schemars::JsonSchema),
-    schemars(rename = "Lookup")
-)]
+#[derive(Clone, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(
     deny_unknown_fields,
     expecting = "an object with `cluster` and `path`, or null"
@@ -56,7 +78,20 @@ pub struct LookupSetting {
     token_env: Option<Name>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+impl From<LookupSetting> for Lookup {
+    fn from(setting: LookupSetting) -> Self {
+        Self {
+            cluster: setting.cluster.0.into(),
+            services: (setting.services.into_iter().flatten().map(Into::into)).collect(),
+            path: setting.path.0,
+            timeout: setting.timeout.map_or(2000, Into::into),
+            not_run_after: setting.not_run_after.or_some(DEFAULT_NOT_RUN_AFTER),
+            token_env: setting.token_env.map(Into::into),
+        }
+    }
+}
+
+#[derive(Clone, Deserialize)]
 #[serde(try_from = "Name")]
 pub struct PathSetting(LookupPath);
 
@@ -66,31 +101,4 @@ impl TryFrom<Name> for PathSetting {
     fn try_from(Name(text): Name) -> Result<Self, Self::Error> {
         text.parse().map(Self)
     }
-}
-
-pub fn lookup(setting: Option<LookupSetting>) -> Option<Arc<Lookup>> {
-    let setting = setting?;
-    let not_run_after = setting.not_run_after.0.map(|it| it.map(Into::into));
-    Some(Arc::new(Lookup {
-        cluster: setting.cluster.0.into(),
-        services: (setting.services.into_iter().flatten().map(Into::into)).collect(),
-        path: setting.path.0,
-        timeout: setting.timeout.map_or(2000, Into::into),
-        not_run_after: not_run_after.unwrap_or(Some(DEFAULT_NOT_RUN_AFTER)),
-        token_env: setting.token_env.map(Into::into),
-    }))
-}
-
-/// The value of `Authorization` for the token in this variable.
-pub fn bearer(variable: &str, environment: Environment) -> Result<String, ConfigError> {
-    let fault = match environment(variable).as_deref().map(str::trim) {
-        None => "is not set; Wasm also needs it in vm_config.environment_variables",
-        Some(token) if token.is_empty() || !token.bytes().all(|it| it.is_ascii_graphic()) => {
-            "must hold one token of printable ASCII, with no spaces"
-        }
-        Some(token) => return Ok(format!("Bearer {token}")),
-    };
-    // The name stays out, because it could be the token, pasted in the wrong place.
-    let fault = format!("the variable that it names {fault}");
-    Err(ConfigError::new("lookup.token_env", fault))
 }
