@@ -1,6 +1,7 @@
 //! Finds the frames in one direction of an HTTP/2 connection, however its bytes are split.
 
-pub const HEAD: usize = 9;
+/// The length of the head that every frame starts with.
+const HEAD: usize = 9;
 /// A whole `RST_STREAM` frame.
 pub const RESET: usize = HEAD + 4;
 
@@ -52,7 +53,7 @@ pub fn cancel(stream: u32) -> [u8; RESET] {
 }
 
 #[derive(Default)]
-pub struct Reader {
+pub struct FrameReader {
     /// The start of a frame's head, or of one of its settings.
     partial: Vec<u8>,
     payload_left: usize,
@@ -62,7 +63,7 @@ pub struct Reader {
     pub stream_limit: Option<u32>,
 }
 
-impl Reader {
+impl FrameReader {
     /// Whether a frame could be put in, or taken out, here.
     pub fn is_between_frames(&self) -> bool {
         self.is_at_head() && !self.in_header_block
@@ -72,7 +73,8 @@ impl Reader {
         self.partial.is_empty() && self.payload_left == 0
     }
 
-    /// Takes at least one byte, and none past the end of a frame. Returns a head that it completes.
+    /// Takes at least one byte, and none past the end of a frame. Returns a frame once its head is
+    /// whole.
     pub fn advance(&mut self, bytes: &mut &[u8]) -> Option<Frame> {
         let mut take = |most: usize| bytes.split_off(..most.min(bytes.len())).unwrap_or_default();
         if self.payload_left > 0 && !self.in_settings {

@@ -1,7 +1,8 @@
 //! Hides a client's leaving from the proxy while a keyed request runs on its connection.
 //!
-//! The host puts one [`Guard`] before each connection's HTTP codec. It passes on what is read and
-//! written, pins each guarded request, and keeps the connection in the guard's [`Posture`].
+//! The host puts one [`Guard`] before each connection's HTTP codec, and shows it what is read and
+//! written. A guarded request is **pinned** while it runs. The guard's [`Posture`] tells the host
+//! whether to read the connection, and whether to close it.
 //!
 //! On HTTP/1 the connection is not read. On HTTP/2 the pinned streams' cancels are held back, and
 //! the end of the input is not passed on.
@@ -13,10 +14,11 @@ mod tests;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::Millis;
-use frames::{Frame, RESET, Reader};
+use frames::{Frame, FrameReader, RESET};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-/// How long a new stream waits for the place of a cancelled one, before that one gives way.
+/// A stream whose cancel is held still counts toward the limit on open streams. A new stream that
+/// needs its place waits this long, and then the cancel is passed on.
 pub const MAX_STALL: Millis = 5000;
 /// A client may repeat a cancel when more frames reach it. Beyond this many, they pass.
 const MAX_CANCELS: u8 = 4;
@@ -33,26 +35,30 @@ pub struct Posture {
     pub closes: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Protocol {
-    /// With this much of HTTP/2's preface seen.
-    Unknown(usize),
+    #[default]
+    Unknown,
     Http1,
     Http2,
 }
 
 #[derive(Default)]
-struct Pin {
-    holders: usize,
-    cancels: u8,
+struct PinnedStream {
+    /// The pinned requests that may be on this stream.
+    requests: usize,
+    held_cancels: u8,
 }
 
+#[derive(Default)]
 pub struct Guard {
     protocol: Protocol,
-    pins: usize,
-    pinned: FxHashMap<u32, Pin>,
-    inbound: Reader,
-    outbound: Reader,
+    /// How many bytes of HTTP/2's preface have come, while the protocol is unknown.
+    preface_seen: usize,
+    pinned_requests: usize,
+    pinned: FxHashMap<u32, PinnedStream>,
+    inbound: FrameReader,
+    outbound: FrameReader,
     /// The streams that count toward the proxy's limit.
     open: FxHashSet<u32>,
     newest: u32,
@@ -64,25 +70,6 @@ pub struct Guard {
     due: Vec<u32>,
     stalled_until: Option<Millis>,
     has_left: bool,
-}
-
-impl Default for Guard {
-    fn default() -> Self {
-        Self {
-            protocol: Protocol::Unknown(0),
-            pins: 0,
-            pinned: FxHashMap::default(),
-            inbound: Reader::default(),
-            outbound: Reader::default(),
-            open: FxHashSet::default(),
-            newest: 0,
-            opened: Vec::new(),
-            waiting: Vec::new(),
-            due: Vec::new(),
-            stalled_until: None,
-            has_left: false,
-        }
-    }
 }
 
 impl Guard {
@@ -113,8 +100,8 @@ impl Guard {
     /// The client will send no more. Its other streams end now, as they would with no guard.
     pub fn on_end_of_input(&mut self) {
         self.has_left = true;
-        let others = self.open.iter().filter(|it| !self.pinned.contains_key(it));
-        self.due = others.copied().collect();
+        let open = self.open.iter().copied();
+        self.due = open.filter(|id| !self.pinned.contains_key(id)).collect();
     }
 
     /// If so, nothing may be written: it would bring a TCP reset, which ends every stream.
@@ -139,21 +126,21 @@ impl Guard {
         std::mem::take(&mut self.opened)
     }
 
-    /// A request starts, on one of these HTTP/2 streams if it is on any.
+    /// A guarded request starts. On HTTP/2 it is on one of `streams`; on HTTP/1 that is empty.
     pub fn pin(&mut self, streams: &[u32]) {
-        self.pins += 1;
+        self.pinned_requests += 1;
         for stream in streams {
-            self.pinned.entry(*stream).or_default().holders += 1;
+            self.pinned.entry(*stream).or_default().requests += 1;
         }
     }
 
     pub fn unpin(&mut self, streams: &[u32]) {
-        self.pins = self.pins.saturating_sub(1);
+        self.pinned_requests = self.pinned_requests.saturating_sub(1);
         for stream in streams {
             match self.pinned.get_mut(stream) {
-                Some(Pin { holders, .. }) if *holders > 1 => *holders -= 1,
-                Some(Pin { cancels, .. }) => {
-                    self.due.extend((*cancels > 0).then_some(stream));
+                Some(pin) if pin.requests > 1 => pin.requests -= 1,
+                Some(pin) => {
+                    self.due.extend((pin.held_cancels > 0).then_some(stream));
                     self.pinned.remove(stream);
                 }
                 None => {}
@@ -178,19 +165,19 @@ impl Guard {
         let stalled_until = self.stalled_until.take();
         loop {
             if self.inbound.is_between_frames() {
-                let due = self.due.drain(..).filter(|it| self.open.remove(it));
+                let due = self.due.drain(..).filter(|id| self.open.remove(id));
                 passed.extend(due.flat_map(frames::cancel));
                 match Frame::at(rest) {
                     None if !self.pinned.is_empty() => break,
                     Some(frame) if self.holds(frame) => match rest.split_off(..RESET) {
                         Some(_) => {
-                            self.pinned.entry(frame.stream).or_default().cancels += 1;
+                            self.pinned.entry(frame.stream).or_default().held_cancels += 1;
                             continue;
                         }
                         None => break,
                     },
-                    // The client takes a cancelled stream's place for free. To the proxy, one
-                    // stream too many is a fault of the whole connection.
+                    // The client thinks that its cancel has freed a place. The proxy has not seen
+                    // the cancel, and would close the connection over one stream too many.
                     Some(frame) if let Some(cancelled) = self.in_the_way_of(frame) => {
                         let until = stalled_until.unwrap_or(now + MAX_STALL);
                         if now < until {
@@ -215,7 +202,7 @@ impl Guard {
     }
 
     pub fn posture(&self) -> Posture {
-        let is_pinned = self.pins > 0;
+        let is_pinned = self.pinned_requests > 0;
         Posture {
             stays_open: is_pinned,
             stops_reading: self.is_stalled() || (is_pinned && self.protocol != Protocol::Http2),
@@ -224,19 +211,19 @@ impl Guard {
     }
 
     fn read_preface(&mut self, piece: &mut &[u8]) {
-        let Protocol::Unknown(seen) = self.protocol else {
+        if self.protocol != Protocol::Unknown {
             return;
-        };
-        let expected = PREFACE.get(seen..).unwrap_or_default();
+        }
+        let expected = PREFACE.get(self.preface_seen..).unwrap_or_default();
         let part = piece.split_off(..expected.len().min(piece.len()));
-        self.protocol = match part.unwrap_or_default() {
-            part if part == expected => Protocol::Http2,
-            part if expected.starts_with(part) => Protocol::Unknown(seen + part.len()),
-            _ => Protocol::Http1,
-        };
+        match part.unwrap_or_default() {
+            part if part == expected => self.protocol = Protocol::Http2,
+            part if expected.starts_with(part) => self.preface_seen += part.len(),
+            _ => self.protocol = Protocol::Http1,
+        }
     }
 
-    /// Follows some input that the codec gets.
+    /// Notes which streams this input opens or resets, as it goes on to the codec.
     fn pass(&mut self, bytes: &mut &[u8]) {
         match self.inbound.advance(bytes) {
             Some(frame) if frame.is_reset() => drop(self.open.remove(&frame.stream)),
@@ -257,7 +244,7 @@ impl Guard {
 
     fn holds(&self, frame: Frame) -> bool {
         let pin = || self.pinned.get(&frame.stream);
-        frame.is_reset() && pin().is_some_and(|it| it.cancels < MAX_CANCELS)
+        frame.is_reset() && pin().is_some_and(|pin| pin.held_cancels < MAX_CANCELS)
     }
 
     /// The oldest stream that is open only because its cancel is held, if this frame needs its place.
@@ -265,15 +252,15 @@ impl Guard {
         if !self.opens(frame) || self.open.len() < self.outbound.stream_limit? as usize {
             return None;
         }
-        let cancelled = self.pinned.iter().filter(|it| it.1.cancels > 0);
-        let cancelled = cancelled.map(|it| *it.0);
-        cancelled.filter(|it| self.open.contains(it)).min()
+        let cancelled = self.pinned.iter().filter(|(_, pin)| pin.held_cancels > 0);
+        let cancelled = cancelled.map(|(id, _)| *id);
+        cancelled.filter(|id| self.open.contains(id)).min()
     }
 }
 
-/// The streams that a request may be on, given those that one read `opened`. The codec made
-/// `filters` for them in order, of which this request's was number `index`, but a stream may have
-/// got none, or several.
+/// The streams that a request may be on. Envoy tells a filter no stream id, but it makes filters in
+/// the order of the streams. One read `opened` these and led to this many `filters`, of which the
+/// request's was number `index`. If the two counts differ, more than one stream is possible.
 pub fn candidates(opened: &[u32], filters: usize, index: usize) -> &[u32] {
     let skipped = opened.len().checked_sub(filters);
     let narrowed = skipped.and_then(|skipped| opened.get(index..=index + skipped));

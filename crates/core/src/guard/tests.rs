@@ -44,7 +44,7 @@ fn only_a_pinned_streams_cancel_is_held_however_it_is_split() {
     let input = [&cancel(1)[..], &lookalike, &cancel(3)].concat();
     for size in 1..=input.len() {
         let mut guard = pinned(100);
-        let passed = input.chunks(size).flat_map(|it| read(&mut guard, it));
+        let passed = input.chunks(size).flat_map(|piece| read(&mut guard, piece));
         assert_eq!(passed.collect::<Vec<_>>(), input[RESET..]);
         assert!(!guard.has_input());
         guard.unpin(&[1]);

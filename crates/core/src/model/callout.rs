@@ -14,6 +14,10 @@ pub struct Callout {
 impl Callout {
     /// Envoy times a callout out by itself. Our own deadline, this much later, is a backstop.
     pub const GRACE: Millis = 1000;
+
+    // The two reasons for which Envoy refuses to start one.
+    pub const NO_CLUSTER: &str = "no cluster of that name";
+    pub const NO_ENDPOINT: &str = "no healthy endpoint, or an open circuit breaker";
 }
 
 /// What came of a callout.

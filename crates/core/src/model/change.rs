@@ -10,7 +10,7 @@ pub struct Change {
 }
 
 impl Change {
-    /// Records who made it.
+    /// Adds who made the change, and why, to the record's history.
     pub fn noted(mut self, event: Event) -> Self {
         self.record.details_mut().history.add(event);
         self
@@ -18,8 +18,8 @@ impl Change {
 }
 
 impl Record {
-    /// Frees the key for the next attempt. The marker keeps the expiry, to outlast any owner that
-    /// could still come back.
+    /// Frees the key for the next attempt. The record stays as a marker until its old expiry, so
+    /// that an owner that comes back cannot write to the key.
     pub fn released(mut self, token: Token, expires_in: Option<Millis>) -> Change {
         let has_run = self.stamp.state != State::Released;
         self.attempt = self.attempt.saturating_add(has_run.into());

@@ -7,7 +7,7 @@ use brotli_decompressor::BrotliResult;
 
 use super::{Headers, Response};
 
-/// These describe the encoded bytes.
+/// These describe the compressed bytes, so they are wrong once the body is decoded.
 const OUTDATED: [&[u8]; 6] = [
     b"content-encoding",
     b"content-length",
@@ -30,15 +30,18 @@ impl Coding {
         let mut codings = response.headers.list("content-encoding");
         let coding = Self::named(codings.next()?).filter(|_| codings.next().is_none())?;
         if request.get("accept-encoding").is_none() {
-            // That accepts anything. But a service that looks at the header would not have compressed.
+            // With no such header, a client accepts any coding. But if the response varies by it,
+            // the service would not have compressed for this client.
             let mut varies = response.headers.list("vary");
-            let is_negotiated = varies.any(|it| it.eq_ignore_ascii_case(b"accept-encoding"));
+            let is_negotiated = varies.any(|name| name.eq_ignore_ascii_case(b"accept-encoding"));
             return is_negotiated.then_some(coding);
         }
         let offers = || request.list("accept-encoding").map(offer);
-        let own = offers().find(|it| Self::named(it.0) == Some(coding));
-        let is_accepted = own.or_else(|| offers().find(|it| it.0 == b"*"));
-        (!is_accepted.is_some_and(|it| it.1)).then_some(coding)
+        let by_name = offers().find(|(name, _)| Self::named(name) == Some(coding));
+        match by_name.or_else(|| offers().find(|(name, _)| *name == b"*")) {
+            Some((_, true)) => None,
+            _ => Some(coding),
+        }
     }
 
     pub(super) fn named(name: &[u8]) -> Option<Self> {
@@ -75,7 +78,7 @@ impl Coding {
             return;
         };
         let headers = &mut response.headers;
-        if let Some(strong) = headers.get("etag").filter(|it| !it.starts_with(b"W/")) {
+        if let Some(strong) = headers.get("etag").filter(|tag| !tag.starts_with(b"W/")) {
             let weak = [b"W/", strong].concat();
             headers.remove("etag");
             headers.push("etag", weak);
@@ -116,7 +119,10 @@ mod tests {
                 headers: Headers::from_iter([("content-encoding", "gzip"), ("vary", vary)]),
                 ..Response::default()
             };
-            let request = accepted.iter().map(|it| ("accept-encoding", it)).collect();
+            let request = accepted
+                .iter()
+                .map(|list| ("accept-encoding", list))
+                .collect();
             let unwanted = Coding::unwanted(&response, &request);
             assert_eq!(unwanted.is_some(), is_unwanted, "{accepted:?}");
         }

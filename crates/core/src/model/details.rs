@@ -5,10 +5,10 @@ use super::key::{Key, KeyRule};
 use super::target::Target;
 use super::{Headers, History, Holder, LaterFields, Millis, RunId, Text};
 
-/// What an earlier format had no place for is empty.
+/// In a record of format 1 or 2, the fields that it had no place for are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Details {
-    /// Only if the service was told it.
+    /// Only if the service was told the id.
     pub run: Option<RunId>,
     pub key: Option<KeyDigest>,
     pub method: Text,
@@ -20,7 +20,7 @@ pub struct Details {
     pub service: Text,
     pub request_id: Text,
     pub label: Text,
-    /// Only if its caller was not named.
+    /// Only if `caller` did not name the caller. A retry must then have the same credentials.
     pub credentials: Option<ShortDigest>,
     /// 0 is SHA-256. A fingerprint by any other cannot be compared.
     pub fingerprint_algorithm: u8,
@@ -30,7 +30,8 @@ pub struct Details {
     pub had_lookup: bool,
     /// Its response is a lookup's answer, which never passed the route.
     pub from_lookup: bool,
-    /// In an unknown record: the time that its key had left when the outcome became unknown.
+    /// How long the key had to live when the outcome became unknown. Less what it has left now,
+    /// this says how long ago that was, by the store's own clock.
     pub unknown_with_left: Millis,
     pub history: History,
     /// Only in a reservation.
@@ -39,7 +40,7 @@ pub struct Details {
 }
 
 impl Details {
-    /// The value of a header that carries the key is left out wherever it stands.
+    /// A record never holds its key, so a request id that is also the key is left out.
     pub fn of_request(headers: &Headers, rule: &KeyRule) -> Self {
         let target = Target::of(headers);
         let request_id = headers.get("x-request-id");
@@ -55,7 +56,7 @@ impl Details {
     }
 }
 
-/// As the service is told it. A client can write the header, so no other text is kept.
+/// The scheme that the service is told. A client can write the header, so only these two are kept.
 fn scheme_of(headers: &Headers) -> &'static [u8] {
     let sent = headers.list("x-forwarded-proto").next();
     let sent = sent.or_else(|| headers.get(":scheme")).unwrap_or_default();
@@ -63,7 +64,7 @@ fn scheme_of(headers: &Headers) -> &'static [u8] {
     (known.find(|scheme| sent.eq_ignore_ascii_case(scheme))).unwrap_or_default()
 }
 
-/// Finds a record from its key, with no caller.
+/// Lets an operator search for a key's records without knowing the caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeyDigest(pub ShortDigest);
 

@@ -1,3 +1,5 @@
+//! The one way in which ids, fingerprints and digests are hashed.
+
 use sha2::{Digest, Sha256};
 
 /// The first half of a hash, where the whole would only take room.

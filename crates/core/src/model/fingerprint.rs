@@ -1,7 +1,7 @@
 //! What makes two requests with one key the same request.
 
 use super::caller::Caller;
-use super::digest::FieldHasher;
+use super::digest::{FieldHasher, ShortDigest};
 use super::json::Pointer;
 use super::key::Key;
 use super::target::Target;
@@ -9,8 +9,9 @@ use super::{Headers, RecordId, json, multipart};
 
 pub type Fingerprint = [u8; 32];
 
-const OWNER_LEN: usize = 16;
+const OWNER_LEN: usize = size_of::<ShortDigest>();
 
+/// How bodies are compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BodyRule {
     Bytes,
@@ -18,6 +19,7 @@ pub enum BodyRule {
     None,
 }
 
+/// The parts of a request that its retry may change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ignored {
     pub host: bool,
@@ -26,12 +28,13 @@ pub struct Ignored {
     pub members: Vec<Pointer>,
 }
 
-/// For a request that its listener has no route for, which must not get another listener's replay.
+/// A request that its listener has no route for must not get another listener's replay, so its
+/// fingerprint is made to differ.
 pub fn without_route(routed: &Fingerprint) -> Fingerprint {
     tagged("unrouted request", routed)
 }
 
-/// For a gRPC call, whose response no other kind of request could read.
+/// Only a gRPC client could read a gRPC call's response, so its fingerprint is made to differ.
 pub fn of_call(request: &Fingerprint) -> Fingerprint {
     tagged("grpc call", request)
 }
@@ -42,15 +45,12 @@ fn tagged(kind: &str, request: &Fingerprint) -> Fingerprint {
     hasher.finish()
 }
 
-/// In the global scope, where the id does not say whose a record is, half of its fingerprint does.
+/// In the global scope a record's id does not depend on its caller. So a digest of the caller takes
+/// the place of the fingerprint's first half, and [`have_one_owner`] compares that.
 pub fn with_owner(mut request: Fingerprint, caller: &Caller, id: &RecordId) -> Fingerprint {
     let mut hasher = caller.hasher();
     hasher.field(b"owner").field(&id.0);
-    let owner = hasher.finish().into_iter().take(OWNER_LEN);
-    request
-        .iter_mut()
-        .zip(owner)
-        .for_each(|(byte, new)| *byte = new);
+    request[..OWNER_LEN].copy_from_slice(&hasher.finish_short());
     request
 }
 
@@ -58,8 +58,8 @@ pub fn have_one_owner(one: &Fingerprint, other: &Fingerprint) -> bool {
     one.first_chunk::<OWNER_LEN>() == other.first_chunk()
 }
 
-/// Also gives a checksum of the body alone, as it is compared. That starts from the key, which no
-/// record holds, so it gives nothing of the body away.
+/// The request's fingerprint, and a checksum of its body alone. The checksum is salted with the key,
+/// which no record holds, so it gives nothing of the body away.
 pub fn of(
     headers: &Headers,
     body: &[u8],
@@ -68,13 +68,10 @@ pub fn of(
     ignored: &Ignored,
 ) -> (Fingerprint, u32) {
     let target = Target::of(headers);
+    let host = (!ignored.host).then(|| target.host());
     let mut hasher = FieldHasher::new("request");
     hasher
-        .field(&if ignored.host {
-            Vec::new()
-        } else {
-            target.host()
-        })
+        .field(&host.unwrap_or_default())
         .field(target.method)
         .field(target.path)
         .field(if ignored.query { b"" } else { target.query });

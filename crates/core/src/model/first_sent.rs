@@ -13,16 +13,8 @@ pub fn read(headers: &Headers, name: &str, now: Millis) -> Result<Option<Millis>
     let Some(line) = lines.next() else {
         return Ok(None);
     };
-    let date = str::from_utf8(line)
-        .ok()
-        .filter(|_| lines.all(|it| it == line));
-    let since_epoch = |text| {
-        httpdate::parse_http_date(text)
-            .ok()?
-            .duration_since(UNIX_EPOCH)
-            .ok()
-    };
-    match date.and_then(since_epoch).map(|it| it.as_secs() * 1000) {
+    let date = unix_time(line).filter(|_| lines.all(|other| other == line));
+    match date {
         None => Err(format!(
             "The {name} header is not one HTTP date, such as Sun, 06 Nov 1994 08:49:37 GMT."
         )),
@@ -31,4 +23,9 @@ pub fn read(headers: &Headers, name: &str, now: Millis) -> Result<Option<Millis>
         )),
         date => Ok(date),
     }
+}
+
+fn unix_time(http_date: &[u8]) -> Option<Millis> {
+    let date = httpdate::parse_http_date(str::from_utf8(http_date).ok()?).ok()?;
+    Some(date.duration_since(UNIX_EPOCH).ok()?.as_secs() * 1000)
 }

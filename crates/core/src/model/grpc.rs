@@ -21,10 +21,9 @@ pub enum Messages {
 impl Messages {
     pub fn of(body: &[u8]) -> Self {
         let Some(([_, length @ ..], rest)) = body.split_first_chunk::<5>() else {
-            return if body.is_empty() {
-                Self::None
-            } else {
-                Self::Unfinished
+            return match body {
+                [] => Self::None,
+                _ => Self::Unfinished,
             };
         };
         match (rest.len() as u64).cmp(&u32::from_be_bytes(*length).into()) {
@@ -35,7 +34,8 @@ impl Messages {
     }
 }
 
-/// What the status among these lines says. `docs/grpc.md` has the table and its reasons.
+/// What the `grpc-status` in these headers or trailers says of the run.
+/// `docs/grpc.md` has the table and its reasons.
 pub fn outcome(lines: &Headers) -> Option<Outcome> {
     lines.get(STATUS)?;
     Some(match lines.number(STATUS) {
@@ -46,8 +46,8 @@ pub fn outcome(lines: &Headers) -> Option<Outcome> {
     })
 }
 
-/// A stored response as the end of a call. One from a lookup or an operator has no trailers, so its
-/// status is a header, or else OK. `None` if it is not gRPC at all.
+/// Makes a stored response fit to end a call. One from a lookup or an operator has no trailers, so
+/// it gets one with the status in its headers, or else OK. `None` if it is not gRPC at all.
 pub fn as_reply(mut response: Response) -> Option<Response> {
     if response.status != 200 || !response.headers.is_grpc() {
         return None;
@@ -63,7 +63,7 @@ pub fn as_reply(mut response: Response) -> Option<Response> {
     Some(response)
 }
 
-/// A problem's response as a status, with the same document as its message.
+/// A refusal for a gRPC client. Its message is the JSON `document` that an HTTP client would get.
 pub fn refusal(problem: &Problem, document: &Response) -> Response {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     let retry_after = document.headers.number("retry-after");

@@ -1,3 +1,5 @@
+//! HTTP headers or trailers. They are bytes, since Envoy lets values through that are not UTF-8.
+
 use std::fmt;
 use std::ops::Range;
 
@@ -14,7 +16,7 @@ impl Headers {
         Self { bytes, lines }
     }
 
-    /// Copies the lines, with no allocation to spare.
+    /// Copies the lines. It measures them first, so that it allocates only once for their bytes.
     pub fn from_lines<'a>(lines: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone) -> Self {
         let sizes = lines.clone().map(|(name, value)| name.len() + value.len());
         let (count, size) = sizes.fold((0, 0), |(count, sum), size| (count + 1, sum + size));
@@ -74,10 +76,10 @@ impl Headers {
         self.get("upgrade").is_some()
     }
 
-    /// By Envoy's own test.
+    /// By `Content-Type`, as Envoy judges it.
     pub fn is_grpc(&self) -> bool {
         let kind = self.get("content-type");
-        let suffix = kind.and_then(|it| it.strip_prefix(b"application/grpc"));
+        let suffix = kind.and_then(|kind| kind.strip_prefix(b"application/grpc"));
         matches!(suffix, Some([] | [b'+', ..]))
     }
 

@@ -19,16 +19,15 @@ impl fmt::Display for RunId {
 /// Fields that a later version wrote, by number. They are kept when a record is written again.
 pub type LaterFields = Vec<(u32, Vec<u8>)>;
 
-/// One attempt, or one change that was not its owner's.
+/// One attempt to run the request, or one change by an operator or a lookup.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub what: Happened,
-    /// Unix time. An attempt has that of its start until it ends.
+    /// Unix time: when an attempt ended, or when it started if it is still running.
     pub at: Millis,
     pub run: Option<RunId>,
-    /// Of the answer that an attempt got.
+    /// The status of the answer that an attempt got.
     pub status: Option<u16>,
-    /// Why an attempt's outcome is unknown.
     pub cause: Option<Cause>,
     /// Who made a change, and why.
     pub by: Text,
@@ -49,6 +48,7 @@ pub enum Happened {
     Other(u8),
 }
 
+/// A kind of change to a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Resolve,
@@ -56,6 +56,7 @@ pub enum Action {
     Erase,
 }
 
+/// Why an attempt's outcome is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Timeout,
@@ -138,13 +139,13 @@ impl History {
         self.0.push(event);
     }
 
-    /// Puts its end in place of the attempt that is running.
+    /// Replaces the event of the running attempt with one that says how it ended.
     pub fn end_attempt(&mut self, end: Event) {
         self.0.pop_if(|last| last.what == Happened::Running);
         self.add(end);
     }
 
-    /// An owner that has died cannot say so, so whoever finds its record does.
+    /// Marks the running attempt as lapsed. Its owner has died, so whoever finds the record does this.
     pub fn note_lapse(&mut self) {
         if let Some(last) = self.0.last_mut()
             && last.what == Happened::Running

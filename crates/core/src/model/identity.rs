@@ -28,11 +28,8 @@ impl Scope {
             true => FieldHasher::new("global record"),
             false => caller.hasher(),
         };
-        hasher.field(if self.observed {
-            b"observed key"
-        } else {
-            b"key"
-        });
+        let tag = if self.observed { "observed key" } else { "key" };
+        hasher.field(tag.as_bytes());
         match is_global {
             true => hasher.field(key.caseless().as_bytes()),
             false => hasher.field(key.as_bytes()),
@@ -69,7 +66,7 @@ impl Scope {
 }
 
 impl RecordId {
-    /// The record of the request that follows the redirect which is stored in this one.
+    /// This record holds a redirect. The request that follows it gets the record with this id.
     pub fn after_redirect(&self) -> Self {
         let mut hasher = FieldHasher::new("redirected");
         hasher.field(&self.0);

@@ -15,7 +15,7 @@ pub const RUN_HEADER: &str = "idempotency-run";
 #[derive(Clone, Debug, PartialEq)]
 pub struct LookupPath {
     template: String,
-    /// `None` for one that has an id in it.
+    /// The segments of its path. One that has an id in it is `None`, and matches any.
     segments: Vec<Option<Vec<u8>>>,
 }
 
@@ -45,11 +45,11 @@ impl LookupPath {
         let segments = loosest_reading(target.path);
         segments.len() == self.segments.len()
             && (segments.zip(&self.segments))
-                .all(|(given, fixed)| fixed.as_ref().is_none_or(|it| *it == given))
+                .all(|(given, fixed)| fixed.as_ref().is_none_or(|fixed| *fixed == given))
     }
 }
 
-/// A path's segments, with every spelling that some framework accepts made one.
+/// A path's segments as the most lenient framework would read them.
 fn loosest_reading(path: &[u8]) -> impl ExactSizeIterator<Item = Vec<u8>> + use<> {
     let decoded: Vec<u8> = percent_encoding::percent_decode(path).collect();
     let mut segments = Vec::new();
@@ -68,19 +68,21 @@ fn loosest_reading(path: &[u8]) -> impl ExactSizeIterator<Item = Vec<u8>> + use<
 pub struct Question {
     pub record: Record,
     pub run: RunId,
-    /// The time that the key had left. A swap that allows no more fails if the owner has renewed.
+    /// The time that the key had left. If it has more when the answer is written, the owner has
+    /// renewed its lease, and the write fails.
     pub left: Millis,
     /// How long the outcome had been unknown, by the store's clock.
     pub age: Millis,
 }
 
+/// What follows from a lookup's answer.
 #[derive(Debug, PartialEq)]
 pub enum Conclusion {
     Completed(Response),
     NotRun,
     /// The service says that it has not run, which can be believed only this much later.
     TooEarly(Millis),
-    /// It says so, but would of any run that it never saw or kept no id of.
+    /// The service says that it has not run, but it is another service, or was keeping no ids then.
     NotItsRun,
     None,
 }
@@ -96,7 +98,7 @@ impl Question {
         })
     }
 
-    /// The lookup's `:path` and ids, and the run's scheme, or a service would redirect it to HTTPS.
+    /// The lookup's `:path` and ids. It has the run's scheme too, or a service might redirect it.
     pub fn headers(&self, id: &RecordId, path: &LookupPath) -> Headers {
         let (run, id) = (self.run.to_string(), id.to_string());
         let path = (path.template.replace("{run}", &run)).replace("{record}", &id);
@@ -124,10 +126,7 @@ impl Question {
         };
         match (outcome, wait) {
             (Some(Outcome::Completed), _) if reply.status >= 200 => {
-                let kept: Headers = reply.replayable_headers().collect();
-                reply
-                    .headers
-                    .retain(|name| kept.iter().any(|it| it.0 == name));
+                reply.headers = reply.replayable_headers().collect();
                 Conclusion::Completed(reply)
             }
             (Some(Outcome::NotRun), _) if !knows_run => Conclusion::NotItsRun,

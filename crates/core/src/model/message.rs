@@ -1,3 +1,5 @@
+//! Whole requests and responses, and which of their headers the filter removes or never stores.
+
 use std::sync::Arc;
 
 use super::{
@@ -107,7 +109,10 @@ impl Response {
     }
 
     pub fn trailers_fit(&self) -> bool {
-        let lengths = self.trailers.iter().map(|it| it.0.len() + it.1.len());
+        let lengths = self
+            .trailers
+            .iter()
+            .map(|(name, value)| name.len() + value.len());
         lengths.sum::<usize>() <= MAX_TRAILERS
     }
 

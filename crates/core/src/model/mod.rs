@@ -1,4 +1,7 @@
-//! The values that the filter reasons about.
+//! The values that the filter reasons about, and the rules that need no state and no I/O.
+//!
+//! A request's [`key`] and [`caller`] give a [`RecordId`]. The [`Record`] under that id says whether
+//! the request has run, and its [`fingerprint`] says whether a retry is the same request.
 
 pub mod caller;
 mod callout;

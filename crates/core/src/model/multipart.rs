@@ -1,4 +1,5 @@
-//! `multipart/form-data` bodies, apart from their boundary.
+//! Reads `multipart/form-data` bodies. Clients pick a new boundary for each attempt, so a
+//! fingerprint takes the parts without it.
 
 use httparse::Header;
 
@@ -38,7 +39,7 @@ pub fn field<'a>(content_type: &[u8], body: &'a [u8], name: &str) -> Option<Vec<
         else {
             return None;
         };
-        let is_disposition = |it: &&Header| it.name.eq_ignore_ascii_case("content-disposition");
+        let is_disposition = |line: &&Header| line.name.eq_ignore_ascii_case("content-disposition");
         let disposition = lines.iter().find(is_disposition)?.value;
         if parameter(disposition, b"name=")? == name.as_bytes() {
             values.push(part.get(start..)?.strip_suffix(b"\r\n")?);
@@ -49,14 +50,13 @@ pub fn field<'a>(content_type: &[u8], body: &'a [u8], name: &str) -> Option<Vec<
 
 fn boundary(content_type: &[u8]) -> Option<&[u8]> {
     let kind = content_type.split(|byte| *byte == b';').next()?;
-    let is_form = kind
-        .trim_ascii()
-        .eq_ignore_ascii_case(b"multipart/form-data");
-    let is_plain = |it: &&[u8]| !it.is_empty() && !it.contains(&b'"') && !it.contains(&b'\\');
-    is_form.then(|| parameter(content_type, b"boundary=").filter(is_plain))?
+    let is_form = (kind.trim_ascii()).eq_ignore_ascii_case(b"multipart/form-data");
+    let boundary = is_form.then(|| parameter(content_type, b"boundary="))??;
+    let is_plain = !boundary.is_empty() && !boundary.contains(&b'"') && !boundary.contains(&b'\\');
+    is_plain.then_some(boundary)
 }
 
-/// `None` unless it is given once.
+/// The value after `lead` among a header's parameters. `None` unless it is given exactly once.
 fn parameter<'a>(line: &'a [u8], lead: &[u8]) -> Option<&'a [u8]> {
     let parts = line.split(|byte| *byte == b';').skip(1);
     let mut values = parts.filter_map(|parameter| {

@@ -45,7 +45,7 @@ mod tests {
             (&["not_run"], Some(Unknown)),
             (&[""], Some(Unknown)),
         ] {
-            let mut headers = lines.iter().map(|it| (OUTCOME_HEADER, it)).collect();
+            let mut headers = lines.iter().map(|line| (OUTCOME_HEADER, line)).collect();
             assert_eq!(Outcome::take_from(&mut headers), expected, "{lines:?}");
             assert_eq!(headers.iter().len(), 0);
         }

@@ -7,115 +7,73 @@ use serde::Serialize;
 
 use super::{Headers, Millis, RecordId, Response};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Code {
-    KeyMissing,
-    KeyInvalid,
-    CallerMissing,
-    BodyTimeout,
-    InProgress,
-    ResponseNotKept,
-    RequestTooLarge,
-    KeyReused,
-    OutcomeUnknown,
-    StoreUnavailable,
-    RecordUnreadable,
-    Overloaded,
-    CallerMismatch,
-    RequestExpired,
-    CallNotUnary,
+/// What every problem with one code says.
+struct CodeFacts {
+    status: u16,
+    name: &'static str,
+    title: &'static str,
+    advice: &'static str,
 }
 
-impl Code {
-    pub const ALL: [Self; 15] = [
-        Self::KeyMissing,
-        Self::KeyInvalid,
-        Self::CallerMissing,
-        Self::BodyTimeout,
-        Self::InProgress,
-        Self::ResponseNotKept,
-        Self::RequestTooLarge,
-        Self::KeyReused,
-        Self::OutcomeUnknown,
-        Self::StoreUnavailable,
-        Self::RecordUnreadable,
-        Self::Overloaded,
-        Self::CallerMismatch,
-        Self::RequestExpired,
-        Self::CallNotUnary,
-    ];
+macro_rules! declare_codes {
+    ($($code:ident = $status:literal $name:literal, $title:literal, $advice:literal;)+) => {
+        /// A kind of problem. Clients act on these, so `docs/errors.md` lists them.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Code { $($code),+ }
 
-    pub fn name(self) -> &'static str {
-        self.facts().1
-    }
+        impl Code {
+            pub const ALL: [Self; [$($name),+].len()] = [$(Self::$code),+];
 
-    /// Status, name and title.
-    fn facts(self) -> (u16, &'static str, &'static str) {
-        match self {
-            Self::KeyMissing => (400, "key-missing", "Idempotency key missing"),
-            Self::KeyInvalid => (400, "key-invalid", "Idempotency key invalid"),
-            Self::CallerMissing => (403, "caller-missing", "Caller not identified"),
-            Self::BodyTimeout => (408, "body-timeout", "Request body timed out"),
-            Self::InProgress => (409, "in-progress", "Request in progress"),
-            Self::ResponseNotKept => (410, "response-not-kept", "Response not kept"),
-            Self::RequestTooLarge => (413, "request-too-large", "Request too large"),
-            Self::KeyReused => (422, "key-reused", "Idempotency key reused"),
-            Self::OutcomeUnknown => (502, "outcome-unknown", "Outcome unknown"),
-            Self::StoreUnavailable => (503, "store-unavailable", "Idempotency store unavailable"),
-            Self::RecordUnreadable => (503, "record-unreadable", "Idempotency record unreadable"),
-            Self::Overloaded => (503, "overloaded", "Overloaded"),
-            Self::CallerMismatch => (422, "caller-mismatch", "Key used with other credentials"),
-            Self::RequestExpired => (412, "request-expired", "Request expired"),
-            Self::CallNotUnary => (501, "call-not-unary", "Streaming call"),
-        }
-    }
+            pub fn name(self) -> &'static str {
+                self.facts().name
+            }
 
-    fn advice(self) -> &'static str {
-        match self {
-            Self::KeyMissing => {
-                "Send a unique key with each operation, and the same key with its retries."
-            }
-            Self::KeyInvalid => {
-                "Send one key of 1 to 255 printable ASCII characters, such as a UUID."
-            }
-            Self::CallerMissing => "Send your credentials with the request.",
-            Self::BodyTimeout => "This request was not run. Send it again with the same key.",
-            Self::InProgress => {
-                "A request with this key is still running. Retry with the same key to get its response."
-            }
-            Self::ResponseNotKept => {
-                "The request with this key has run, but its response was not kept. \
-                 Fetch the result from the service; a new key would run the operation again."
-            }
-            Self::RequestTooLarge => "This request was not run. Send a smaller body.",
-            Self::KeyReused => {
-                "This key was used for a different request. Repeat that request exactly, \
-                 or use a new key for a new operation."
-            }
-            Self::OutcomeUnknown => {
-                "The request with this key may or may not have run. Do not send it under a new key: \
-                 check its result with the service, or give its operator this record id."
-            }
-            Self::StoreUnavailable | Self::Overloaded => {
-                "This request was not run. Retry later with the same key."
-            }
-            Self::CallerMismatch => {
-                "This key was used with other credentials, so this request was not run and gets no \
-                 replay. Check the result with the service; a new key could run the operation again."
-            }
-            Self::RequestExpired => {
-                "This request was first sent too long ago to know whether it has run, so it was not \
-                 run now. Check its result with the service before you send it under a new key."
-            }
-            Self::CallNotUnary => {
-                "Only a unary call can have a key. Send a streaming call without one."
-            }
-            Self::RecordUnreadable => {
-                "This request was not run, because what is stored for its key cannot be read. \
-                 Retry later with the same key, or give the service's operator this record id."
+            fn facts(self) -> &'static CodeFacts {
+                match self {$(
+                    Self::$code => &CodeFacts { status: $status, name: $name, title: $title, advice: $advice },
+                )+}
             }
         }
-    }
+    };
+}
+
+declare_codes! {
+    KeyMissing = 400 "key-missing", "Idempotency key missing",
+        "Send a unique key with each operation, and the same key with its retries.";
+    KeyInvalid = 400 "key-invalid", "Idempotency key invalid",
+        "Send one key of 1 to 255 printable ASCII characters, such as a UUID.";
+    CallerMissing = 403 "caller-missing", "Caller not identified",
+        "Send your credentials with the request.";
+    BodyTimeout = 408 "body-timeout", "Request body timed out",
+        "This request was not run. Send it again with the same key.";
+    InProgress = 409 "in-progress", "Request in progress",
+        "A request with this key is still running. Retry with the same key to get its response.";
+    ResponseNotKept = 410 "response-not-kept", "Response not kept",
+        "The request with this key has run, but its response was not kept. Fetch the result from \
+         the service; a new key would run the operation again.";
+    RequestTooLarge = 413 "request-too-large", "Request too large",
+        "This request was not run. Send a smaller body.";
+    KeyReused = 422 "key-reused", "Idempotency key reused",
+        "This key was used for a different request. Repeat that request exactly, or use a new \
+         key for a new operation.";
+    OutcomeUnknown = 502 "outcome-unknown", "Outcome unknown",
+        "The request with this key may or may not have run. Do not send it under a new key: \
+         check its result with the service, or give its operator this record id.";
+    StoreUnavailable = 503 "store-unavailable", "Idempotency store unavailable",
+        "This request was not run. Retry later with the same key.";
+    RecordUnreadable = 503 "record-unreadable", "Idempotency record unreadable",
+        "This request was not run, because what is stored for its key cannot be read. Retry \
+         later with the same key, or give the service's operator this record id.";
+    Overloaded = 503 "overloaded", "Overloaded",
+        "This request was not run. Retry later with the same key.";
+    CallerMismatch = 422 "caller-mismatch", "Key used with other credentials",
+        "This key was used with other credentials, so this request was not run and gets no \
+         replay. Check the result with the service; a new key could run the operation again.";
+    RequestExpired = 412 "request-expired", "Request expired",
+        "This request was first sent too long ago to know whether it has run, so it was not run \
+         now. Check its result with the service before you send it under a new key.";
+    CallNotUnary = 501 "call-not-unary", "Streaming call",
+        "Only a unary call can have a key. Send a streaming call without one.";
 }
 
 #[derive(Clone, Debug)]
@@ -132,7 +90,7 @@ pub struct Problem {
 }
 
 #[derive(Serialize)]
-struct Document<'a> {
+struct ProblemDocument<'a> {
     r#type: &'a str,
     title: &'a str,
     status: u16,
@@ -157,7 +115,7 @@ impl From<Code> for Problem {
     fn from(code: Code) -> Self {
         Self {
             code,
-            status: code.facts().0,
+            status: code.facts().status,
             record: None,
             retry_after: None,
             cause: None,
@@ -190,19 +148,20 @@ impl Problem {
     }
 
     pub fn to_response(&self, docs_url: Option<&str>) -> Response {
-        let (_, code, title) = self.code.facts();
+        let facts = self.code.facts();
+        let code = facts.name;
         let detail: Cow<str> = match &self.cause {
-            Some(cause) => format!("{cause} {}", self.code.advice()).into(),
-            None => self.code.advice().into(),
+            Some(cause) => format!("{cause} {}", facts.advice).into(),
+            None => facts.advice.into(),
         };
         let kind: Cow<str> = match docs_url {
             Some(base) if base.ends_with(['/', '#']) => format!("{base}{code}").into(),
             Some(page) => format!("{page}#{code}").into(),
             None => "about:blank".into(),
         };
-        let document = Document {
+        let document = ProblemDocument {
             r#type: &kind,
-            title,
+            title: facts.title,
             status: self.status,
             detail: &detail,
             code,
@@ -221,14 +180,12 @@ impl Problem {
         headers.push("content-length", body.len().to_string());
         // A 410 is cacheable by default.
         headers.push("cache-control", "no-store");
-        let passes = self.code == Code::InProgress || self.status == 503;
-        if let Some(seconds) = self.retry_after.or(passes.then_some(1)) {
+        let is_temporary = self.code == Code::InProgress || self.status == 503;
+        if let Some(seconds) = self.retry_after.or(is_temporary.then_some(1)) {
             headers.push("retry-after", seconds.to_string());
         }
-        if let Some(location) = self
-            .original
-            .as_ref()
-            .and_then(|it| it.headers.get("location"))
+        if let Some(original) = &self.original
+            && let Some(location) = original.headers.get("location")
         {
             headers.push("location", location);
         }

@@ -2,7 +2,8 @@
 
 use serde_json::Value as Json;
 
-/// Below this depth a list keeps its order. Part of every record id, like the rest of the encoding.
+/// A list's elements are sorted before they are hashed, unless it is nested this deep. Record ids
+/// depend on this, like the rest of the encoding.
 const SORTED_DEPTH: usize = 16;
 
 /// From here on, a double stands for more than one whole number.
@@ -34,7 +35,7 @@ pub trait Properties {
 #[derive(Clone, Copy, Debug)]
 pub struct UnreadableProperty;
 
-/// A host bounds how deeply these nest.
+/// A property's value. A host bounds how deeply these nest.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Null,
@@ -87,12 +88,14 @@ impl Value {
             Self::Number(number) => return number.to_le_bytes().into(),
             Self::Text(text) => return text,
             Self::List(elements) => {
-                let rows = elements.into_iter().map(|it| [inner(it), Vec::new()]);
+                let rows = elements.into_iter().map(|value| [inner(value), Vec::new()]);
                 (rows.collect(), depth < SORTED_DEPTH)
             }
             // Envoy lists a map in an order that differs between requests.
             Self::Map(members) => {
-                let present = members.into_iter().filter(|it| it.1 != Self::Null);
+                let present = members
+                    .into_iter()
+                    .filter(|(_, value)| *value != Self::Null);
                 let rows = present.map(|(name, value)| [name, inner(value)]);
                 (rows.collect(), true)
             }
@@ -102,7 +105,7 @@ impl Value {
         }
         let cells = || rows.iter().flatten();
         let sizes = [rows.len()].into_iter().chain(cells().map(Vec::len));
-        let mut out: Vec<u8> = sizes.flat_map(|it| (it as u32).to_le_bytes()).collect();
+        let mut out: Vec<u8> = sizes.flat_map(|size| (size as u32).to_le_bytes()).collect();
         for cell in cells() {
             out.extend_from_slice(cell);
             out.push(0);

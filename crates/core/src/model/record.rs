@@ -38,7 +38,7 @@ pub enum State {
     Completed = b'C',
     NotKept = b'N',
     Unknown = b'U',
-    /// The key is free. The marker keeps a claim that was delayed from landing.
+    /// The key is free. The record stays, so that a delayed copy of its claim cannot take the key.
     Released = b'F',
     /// It has run, and an operator has removed all that was known of it. From format 2.
     Erased = b'E',
@@ -46,7 +46,8 @@ pub enum State {
     Reserved = b'O',
 }
 
-/// The start of every stored record, and all of it that a store reads.
+/// The start of every stored record, and all of it that a store reads. A swap names the stamp that
+/// it expects to replace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub state: State,
@@ -67,6 +68,7 @@ impl Stamp {
         let states = [
             Running, Completed, NotKept, Unknown, Released, Erased, Reserved,
         ];
+        // Each format has added one state to the end of that list.
         let known = match Format::of(record)? {
             Format::One => 5,
             Format::Two => 6,
@@ -81,7 +83,7 @@ impl Stamp {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
-    /// The one that it was read in.
+    /// The format that it was read in.
     pub format: Format,
     pub stamp: Stamp,
     pub fingerprint: Fingerprint,
@@ -99,7 +101,7 @@ pub struct Record {
 }
 
 impl Record {
-    /// One that says nothing of any request.
+    /// A record that says nothing of any request.
     pub fn blank(state: State, token: Token, ttl: Millis) -> Self {
         Self {
             format: Format::WRITTEN,
@@ -114,7 +116,7 @@ impl Record {
         }
     }
 
-    /// How its value starts in the store that it was read from.
+    /// Its stamp as it stands in the store, so in the format that it was read in.
     pub fn stamp_bytes(&self) -> [u8; STAMP_LEN] {
         self.stamp.to_bytes(self.format)
     }
@@ -143,7 +145,8 @@ impl Record {
         Arc::make_mut(&mut self.details)
     }
 
-    /// The lease is read from the key's expiry, which puts it on the store's clock.
+    /// A running record expires `ttl` after its lease. So the key's expiry tells whether the lease
+    /// is alive, and no two Envoys' clocks need agree.
     pub fn lease_is_alive(&self, expires_in: Millis) -> bool {
         self.stamp.state == State::Running && expires_in > self.ttl
     }

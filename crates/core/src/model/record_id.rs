@@ -1,3 +1,5 @@
+//! The name of a record: in the store's keys, in logs and errors, and for operators.
+
 use std::fmt;
 use std::str::FromStr;
 

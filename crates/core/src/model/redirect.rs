@@ -1,4 +1,5 @@
-//! A client that follows a 307 or 308 sends the same key and body to its `Location`.
+//! A client that follows a 307 or 308 sends the same key and body to its `Location`. This tells
+//! such a request from one that reuses a key.
 
 use super::target::{Target, host_of};
 use super::{Details, Headers, Record, State};
@@ -6,8 +7,9 @@ use super::{Details, Headers, Record, State};
 /// How a request relates to a stored redirect that was not its own answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Redirected {
+    /// The redirect leads to this request's target.
     Here,
-    /// It may be the end of a longer chain.
+    /// It leads to another, but this request may be the end of a longer chain.
     Elsewhere,
 }
 
@@ -55,12 +57,8 @@ impl<'a> Location<'a> {
         let (host, path) = match rest {
             [b'/', b'/', rest @ ..] => {
                 let (authority, path) = split_before(rest, b"/?");
-                let root = if path.starts_with(b"/") {
-                    &b""[..]
-                } else {
-                    b"/"
-                };
-                (Some(host_of(authority)), [root, path].concat())
+                let below_root = path.strip_prefix(b"/").unwrap_or(path);
+                (Some(host_of(authority)), [b"/", below_root].concat())
             }
             [b'/', ..] => (None, rest.into()),
             [] | [b'?', ..] => (None, [base_path, rest].concat()),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::digest::ShortDigest;
 use super::{Details, Millis, Record, RecordId, State, Token};
 
-/// Differs from every subject's digest.
+/// Stands for the subjects of several callers. It differs from every real subject's digest.
 const SEVERAL_SUBJECTS: ShortDigest = [0; 16];
 
 /// Whom a random key is reserved for.
@@ -24,8 +24,9 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// The holder that stands for both, if two with different records are known to be different
-    /// callers. It keeps only the means that tell all of them apart.
+    /// Two callers may share a key only if they are known to be different: the same sources named
+    /// both, or their subjects differ. Gives the holder that then stands for both. It keeps only
+    /// what both had, so a third caller is let in only if it differs from each of them.
     pub fn shared_with(&self, other: &Self) -> Option<Self> {
         let named_by = self.named_by.filter(|_| self.named_by == other.named_by);
         let subjects = self.subject.zip(other.subject);

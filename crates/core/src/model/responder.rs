@@ -1,4 +1,5 @@
-//! Who made a response, and so what it proves.
+//! Who made a response, and so what it proves. Envoy's own failures look like a service's 503 or
+//! 504, and only some of them prove that the request was never sent.
 
 use super::{Headers, Outcome, Response, Text};
 
@@ -82,7 +83,7 @@ impl Responder {
         }
     }
 
-    /// A header to add to the response. A client that is told when to retry knows that it may.
+    /// A `Retry-After` to add to Envoy's own 503, if nothing was sent, so that the client retries.
     pub fn advice(self, response: &Response) -> Option<(&'static str, &'static str)> {
         let is_silent = response.status == 503 && response.headers.get("retry-after").is_none();
         (self == Self::ProxyNothingSent && is_silent).then_some(("retry-after", "1"))
@@ -106,7 +107,9 @@ impl Responder {
 fn flag_bits(names: &[u8]) -> u64 {
     names.split(|byte| *byte == b',').fold(0, |bits, name| {
         let mut known = NOTHING_SENT.iter().chain([&OUT_OF_RETRIES]);
-        bits | known.find(|it| it.0 == name).map_or(u64::MAX, |it| it.1)
+        // A flag that is not known sets every bit, so that it proves nothing.
+        let flag = known.find(|(known, _)| *known == name);
+        bits | flag.map_or(u64::MAX, |(_, bit)| *bit)
     })
 }
 

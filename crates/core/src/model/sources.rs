@@ -44,7 +44,8 @@ impl<S: Ord> Sources<S> {
         self.entries.iter().any(|entry| entry.len() > 1)
     }
 
-    /// An error ends the choice: a later alternative must not stand in for a value that is there.
+    /// Reads each entry's value. An error ends the choice, because the unreadable value exists, and
+    /// a later alternative must not stand in for it.
     pub fn choose<V, E>(
         &self,
         mut read: impl FnMut(&S) -> Result<Option<V>, E>,

@@ -1,4 +1,4 @@
-//! Where a request is going.
+//! Where a request is going: its method, host, path and query.
 
 use std::borrow::Cow;
 

@@ -1,3 +1,5 @@
+//! Text that a record keeps for operators, such as a path or a label.
+
 use super::digest::FieldHasher;
 
 const MAX_LEN: usize = 256;
@@ -7,7 +9,7 @@ const MAX_LEN: usize = 256;
 pub struct Text(Vec<u8>);
 
 impl Text {
-    /// The end of a long one gives way to a digest, so that no two become equal.
+    /// A long text is cut, and ends in a digest of the whole, so that no two become equal.
     pub fn new(bytes: &[u8]) -> Self {
         if bytes.len() <= MAX_LEN {
             return Self(bytes.into());

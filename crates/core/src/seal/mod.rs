@@ -13,12 +13,14 @@ use crate::model::{Format, Record, RecordId, STAMP_LEN, Stamp};
 pub use chacha20::ChaCha12Rng as Random;
 pub use chacha20::rand_core::SeedableRng;
 
+// The byte after the stamp says how the rest is protected.
 const PLAIN: u8 = 0;
 const SIGNED: u8 = 1;
 const ENCRYPTED: u8 = 2;
 const NONCE_LEN: usize = 24;
 const TAG_LEN: usize = 16;
 
+/// Why stored bytes gave no record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unreadable {
     Malformed,
@@ -51,12 +53,11 @@ impl Sealer {
     pub fn new(config: &Config, environment: Environment) -> Result<Self, ConfigError> {
         let protection = config.protection.as_ref();
         let mut keys = Vec::new();
-        for (index, key) in protection.iter().flat_map(|it| &it.keys).enumerate() {
+        for (index, key) in protection.iter().flat_map(|given| &given.keys).enumerate() {
             // The name stays out of the message if it could be a secret pasted in the wrong place.
-            let name = if key.env.0.len() < 64 {
-                &key.env.0
-            } else {
-                "that it names"
+            let name = match key.env.0.len() {
+                ..64 => &key.env.0,
+                _ => "that it names",
             };
             let fault = |fault: &str| {
                 let path = format!("protection.keys[{index}].env");
@@ -68,8 +69,8 @@ impl Sealer {
                 .map_err(|_| fault("must hold 32 bytes as 64 hex digits; see `idemctl keygen`"))?;
             keys.push((key.id.0.clone(), XChaCha20Poly1305::new(&secret.into())));
         }
-        let mode = protection.map_or(ProtectionMode::None, |it| it.mode);
-        let accepted = protection.and_then(|it| it.accept_unprotected.as_ref());
+        let mode = protection.map_or(ProtectionMode::None, |given| given.mode);
+        let accepted = protection.and_then(|given| given.accept_unprotected.as_ref());
         Ok(Self {
             namespace: config.namespace.clone(),
             mode,
@@ -79,11 +80,8 @@ impl Sealer {
     }
 
     pub fn seal(&self, id: &RecordId, record: &Record, random: &mut Random) -> Option<Vec<u8>> {
-        let room = record
-            .response
-            .as_ref()
-            .map_or(384, |it| it.body.len() + 1024);
-        let mut out = Vec::with_capacity(room);
+        let response = record.response.as_ref();
+        let mut out = Vec::with_capacity(response.map_or(384, |kept| kept.body.len() + 1024));
         out.extend_from_slice(&record.stamp.to_bytes(Format::WRITTEN));
         let kind = match self.mode {
             ProtectionMode::None => PLAIN,
@@ -104,9 +102,9 @@ impl Sealer {
         let payload_at = out.len();
         let mut out = record.encode_payload(out)?;
 
-        let (bound, secret) = self.divide(id, kind, &mut out, payload_at)?;
+        let (authenticated, secret) = self.divide(id, kind, &mut out, payload_at)?;
         let tag = cipher
-            .encrypt_inout_detached(&nonce.into(), &bound, secret.into())
+            .encrypt_inout_detached(&nonce.into(), &authenticated, secret.into())
             .ok()?;
         out.extend_from_slice(&tag);
         Some(out)
@@ -136,18 +134,19 @@ impl Sealer {
         use Unreadable::*;
         let (sealed, tag) = bytes.split_last_chunk_mut::<TAG_LEN>().ok_or(Malformed)?;
         let (key_id, nonce) = key_id_and_nonce(sealed).ok_or(Malformed)?;
-        let key = self.keys.iter().find(|key| key.0.as_bytes() == key_id);
+        let key = self.keys.iter().find(|(id, _)| id.as_bytes() == key_id);
         let (key_id, cipher) = key.ok_or(UnknownKey)?;
         let payload_at = STAMP_LEN + 2 + key_id.len() + NONCE_LEN;
 
-        let (bound, secret) = self.divide(id, kind, sealed, payload_at).ok_or(Malformed)?;
+        let (authenticated, secret) = self.divide(id, kind, sealed, payload_at).ok_or(Malformed)?;
         cipher
-            .decrypt_inout_detached(&nonce.into(), &bound, secret.into(), &(*tag).into())
+            .decrypt_inout_detached(&nonce.into(), &authenticated, secret.into(), &(*tag).into())
             .map_err(|_| Altered)?;
         sealed.get(payload_at..).ok_or(Malformed)
     }
 
-    /// The bytes that are only authenticated, store key first, and those that are also encrypted.
+    /// Splits a record into the bytes that are only authenticated, with the store key put before
+    /// them, and those that are also encrypted.
     fn divide<'a>(
         &self,
         id: &RecordId,
@@ -155,15 +154,14 @@ impl Sealer {
         sealed: &'a mut [u8],
         payload_at: usize,
     ) -> Option<(Vec<u8>, &'a mut [u8])> {
-        let clear_len = if kind == ENCRYPTED {
-            payload_at
-        } else {
-            sealed.len()
+        let clear_len = match kind {
+            ENCRYPTED => payload_at,
+            _ => sealed.len(),
         };
         let (clear, secret) = sealed.split_at_mut_checked(clear_len)?;
-        let mut bound = id.store_key(&self.namespace);
-        bound.extend_from_slice(clear);
-        Some((bound, secret))
+        let mut authenticated = id.store_key(&self.namespace);
+        authenticated.extend_from_slice(clear);
+        Some((authenticated, secret))
     }
 }
 

@@ -19,23 +19,15 @@ fn sealer(mode: &str, key_ids: &[&str]) -> Sealer {
 
 fn record() -> Record {
     Record {
-        format: Format::WRITTEN,
-        stamp: Stamp {
-            state: State::Completed,
-            token: Token([1; 16]),
-        },
         fingerprint: [2; 32],
-        attempt: 1,
         started_at: 1_700_000_000_000,
-        ttl: 86_400_000,
-        observed: false,
         response: Some(Response {
             status: 201,
             headers: [("link", &b"\xE9"[..])].into_iter().collect(),
             body: Arc::new(b"card 4242".to_vec()),
             ..Response::default()
         }),
-        details: Arc::default(),
+        ..Record::blank(State::Completed, Token([1; 16]), 86_400_000)
     }
 }
 

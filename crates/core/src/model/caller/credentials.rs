@@ -13,7 +13,7 @@ use crate::model::{Headers, sort_by};
 
 const CLIENT_CERTIFICATES: &[u8] = b"x-forwarded-client-cert";
 
-/// A hash of them, never the credentials themselves.
+/// A hash of a request's credentials, never the credentials themselves.
 pub struct Credentials {
     hasher: FieldHasher,
     pub is_empty: bool,
@@ -64,7 +64,7 @@ impl Credentials {
         hasher.finish_short()
     }
 
-    /// By its name, which outlasts a renewal of its certificate.
+    /// The mTLS peer counts by its name, which outlasts a renewal of its certificate.
     fn fold_peer(&mut self, properties: &dyn Properties) -> Result<(), Unidentifiable> {
         let read = |name| {
             let value = properties.get(&["connection", name]);

@@ -1,4 +1,4 @@
-//! Who sent a request. Keys are private to their caller.
+//! Who sent a request. Keys are private to their caller, because a record's id hashes both.
 
 mod credentials;
 pub mod names;
@@ -29,7 +29,7 @@ pub enum Presence {
     Anonymous,
 }
 
-/// Tells callers apart when they compete for room. It decides no access, so a cheap hash will do.
+/// Tells callers apart, to be fair under overload. It decides no access, so a cheap hash will do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct CallerId(pub u64);
 
@@ -40,8 +40,8 @@ pub struct Caller {
     id: CallerId,
     values: usize,
     pub presence: Presence,
-    /// Only if it is named: every entry of `caller` has a value, and not all are addresses or the
-    /// mTLS peer. This is then a digest of which sources those are.
+    /// A caller is **named** if every entry of `caller` has a value, and not all are addresses or
+    /// the mTLS peer. This is then a digest of the sources that named it.
     pub named_by: Option<ShortDigest>,
 }
 

@@ -1,6 +1,6 @@
 //! Which headers and cookies are credentials, judged by their names alone.
 //!
-//! A wrong guess that a name is a credential refuses a retry. The other wrong guess can give one
+//! Taking a harmless name for a credential only refuses a retry. Missing a credential can give one
 //! caller another's response. So the first two lists are generous. `docs/callers.md` shows all four.
 
 /// A name with one of these anywhere in its letters says who is calling, or for whom.
@@ -21,7 +21,7 @@ const WORDS: [&str; 26] = [
     "sub", "subject", "team", "uid", "upn", "wallet",
 ];
 
-/// A name with one of these anywhere in its letters changes with each attempt, so it is none.
+/// A name with one of these anywhere in its letters changes with each attempt, so is no credential.
 #[rustfmt::skip]
 const CHANGING_STEMS: [&str; 17] = [
     "attempt", "captcha", "csrf", "expir", "forgery", "hmac", "idempoten", "nonce",
@@ -36,7 +36,7 @@ const CHANGING_ENDINGS: [&str; 14] = [
     "trace", "version",
 ];
 
-/// Stems whose values open doors, and so must never be stored.
+/// A name with one of these holds a secret, whose value must never be stored.
 const SECRET_STEMS: [&str; 8] = [
     "accesskey",
     "apikey",
@@ -70,7 +70,8 @@ fn words(name: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
 }
 
 fn has_stem(letters: &[u8], stems: &[&str]) -> bool {
-    // Every header of every keyed request comes here, and most stems fail this cheap test.
+    // Every header of every keyed request comes here. So a bit set of the name's letters first
+    // rules out the stems that have a letter which it lacks.
     let alphabet = |text: &[u8]| text.iter().fold(0u32, |set, byte| set | 1 << (byte & 31));
     let present = alphabet(letters);
     stems.iter().map(|stem| stem.as_bytes()).any(|stem| {

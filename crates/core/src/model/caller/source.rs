@@ -12,7 +12,8 @@ pub const JWT_PAYLOAD: [&str; 4] = [
     "payload",
 ];
 
-/// With a namespace after it, the filter state that holds that metadata as JSON for the native module.
+/// The native module reads metadata from a JSON copy in filter state. The copy's name is this,
+/// followed by the metadata's namespace.
 pub const METADATA_COPY: &str = "idempotency.metadata.";
 
 /// Headers in which proxies pass on a client's address or certificate.
@@ -170,6 +171,7 @@ pub(super) fn claim(
     exact(properties.get(&[&JWT_PAYLOAD[..], &[name]].concat())?)
 }
 
+/// Refuses a value with a number that Envoy may have rounded to another caller's.
 pub(super) fn exact(value: Option<Value>) -> Result<Option<Value>, Unidentifiable> {
     match value {
         Some(value) if value.has_inexact_number() => Err(Unidentifiable::InexactNumber),

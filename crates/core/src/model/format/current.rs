@@ -1,4 +1,4 @@
-//! Format 3. A number, once used, keeps its meaning; anything new gets a new one.
+//! Format 3, a list of numbered fields. A field's number keeps its meaning for ever.
 
 use std::sync::Arc;
 

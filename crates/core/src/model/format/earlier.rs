@@ -1,4 +1,5 @@
-//! Formats 1 and 2, which are read for ever. The order of the fields here is theirs.
+//! Formats 1 and 2, which are read for ever. Their fields have no numbers, so the order of the
+//! fields in these structs must never change.
 
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ struct StoredChange<'a> {
     reason: &'a Bytes,
 }
 
-/// It follows the fingerprint.
+/// What follows the fingerprint.
 #[derive(Deserialize)]
 struct Payload<'a> {
     attempt: u32,

@@ -94,7 +94,7 @@ impl<'a> FieldReader<'a> {
         !self.bytes(field).is_empty()
     }
 
-    /// Those that were not taken.
+    /// The fields that were not taken, and so are of a later version.
     pub fn later_fields(mut self) -> LaterFields {
         crate::model::sort(&mut self.0);
         let fields = self.0.into_iter();

@@ -1,4 +1,4 @@
-//! Header lines inside a record.
+//! How a record stores the headers and trailers of its response, in every format.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;

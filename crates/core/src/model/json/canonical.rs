@@ -19,30 +19,30 @@ pub fn canonical(body: &[u8], ignored: &[Pointer]) -> Option<Vec<u8>> {
         members: Vec::new(),
         scratch: Vec::new(),
     };
-    // Other parsers refuse it, so it still counts.
+    // Some parsers refuse a byte order mark, so a body with one is another request.
     if body.starts_with(BOM) {
         writer.out.extend_from_slice(BOM);
     }
     let first = writer.input.token()?;
-    let ignored: Vec<_> = ignored.iter().map(|it| &it.0[..]).collect();
+    let ignored: Vec<_> = ignored.iter().map(|pointer| &pointer.0[..]).collect();
     writer.value(first, MAX_DEPTH, &ignored)?;
     Some(writer.out)
 }
 
-/// What is left of each ignored pointer that leads through the current value.
+/// The steps that are left of each ignored pointer that leads into the current value.
 type Paths<'p> = [&'p [String]];
 
-/// Those that go on through a child. `None` if one ends there.
+/// The paths that lead on into one child. `None` if one ends at it, so that it is ignored.
 fn within<'p>(paths: &Paths<'p>, is_child: impl Fn(&str) -> bool) -> Option<Vec<&'p [String]>> {
     let steps = paths.iter().filter_map(|path| path.split_first());
-    let rests = steps.filter(|it| is_child(it.0)).map(|it| it.1);
-    rests.map(|it| (!it.is_empty()).then_some(it)).collect()
+    let matching = steps.filter(|(first, _)| is_child(first));
+    (matching.map(|(_, rest)| (!rest.is_empty()).then_some(rest))).collect()
 }
 
 struct Writer<'a> {
     input: Scanner<'a>,
     out: Vec<u8>,
-    /// Those of every open object: a decoded name, and where the member lies in `out`.
+    /// The members so far of every open object: each decoded name, and where it lies in `out`.
     members: Vec<(Cow<'a, [u8]>, Range<usize>)>,
     scratch: Vec<u8>,
 }
@@ -78,7 +78,7 @@ impl<'a> Writer<'a> {
 
     fn members(&mut self, depth: usize, ignored: &Paths) -> Option<()> {
         let (first, start) = (self.members.len(), self.out.len());
-        while let Some(name) = self.input.token().filter(|it| *it != b"}") {
+        while let Some(name) = self.input.token().filter(|token| *token != b"}") {
             let decoded = unquoted(name)?;
             let Some(ignored) = within(ignored, |step| *decoded == *step.as_bytes()) else {
                 self.input.value()?;
@@ -93,10 +93,10 @@ impl<'a> Writer<'a> {
             self.members.push((decoded, at..self.out.len()));
         }
         let members = self.members.get_mut(first..)?;
-        if !members.is_sorted_by(|a, b| a.0 <= b.0) {
+        if !members.is_sorted_by(|one, next| one.0 <= next.0) {
             // Stable, and by decoded name: parsers disagree on which duplicate wins, so their
             // order counts.
-            members.sort_by(|a, b| a.0.cmp(&b.0));
+            members.sort_by(|one, other| one.0.cmp(&other.0));
             self.scratch.clear();
             for (_, place) in members {
                 self.scratch.extend_from_slice(self.out.get(place.clone())?);

@@ -47,11 +47,8 @@ impl FromStr for Pointer {
         let steps = text
             .strip_prefix('/')
             .ok_or("a JSON Pointer starts with a slash, as in \"/id\"")?;
-        if steps
-            .split('~')
-            .skip(1)
-            .any(|rest| !rest.starts_with(['0', '1']))
-        {
+        let mut escapes = steps.split('~').skip(1);
+        if escapes.any(|escape| !escape.starts_with(['0', '1'])) {
             return Err("in a JSON Pointer, ~ is followed by 0 or 1");
         }
         let unescape = |step: &str| step.replace("~1", "/").replace("~0", "~");
@@ -59,6 +56,7 @@ impl FromStr for Pointer {
     }
 }
 
+/// Why it cannot be said whether a body has a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unsearchable {
     TooManyValues,
@@ -79,7 +77,10 @@ pub fn select<'a>(body: &'a [u8], pointer: &Pointer) -> Result<Vec<&'a [u8]>, Un
     }
     let mut values = vec![json.trim_ascii()];
     for step in &pointer.0 {
-        values = values.iter().flat_map(|it| children(it, step)).collect();
+        values = values
+            .iter()
+            .flat_map(|value| children(value, step))
+            .collect();
     }
     Ok(values)
 }
@@ -104,19 +105,17 @@ fn children<'a>(value: &'a [u8], step: &str) -> Vec<&'a [u8]> {
 
 /// "01" and "+1" are names, not indexes.
 fn index(step: &str) -> Option<usize> {
-    step.parse()
-        .ok()
-        .filter(|it: &usize| it.to_string() == step)
+    let index: usize = step.parse().ok()?;
+    (index.to_string() == step).then_some(index)
 }
 
-/// Services take trailing commas, `NaN`, comments, UTF-16 and more. Whatever the leniency, the body
-/// opens like JSON and spells out each name of the pointer, unless it uses escapes.
+/// Whether a lenient parser might find a value in a body that is not JSON. Services take trailing
+/// commas, `NaN`, comments, UTF-16 and more. Even so, such a body opens like JSON, and has each of
+/// the pointer's names unless it uses escapes.
 fn may_hold(body: &[u8], pointer: &Pointer) -> bool {
     let is_plain = |byte: &u8| byte.is_ascii_graphic();
-    if !matches!(
-        body.iter().copied().find(is_plain),
-        Some(b'{' | b'[' | b'/')
-    ) {
+    let first = body.iter().copied().find(is_plain);
+    if !matches!(first, Some(b'{' | b'[' | b'/')) {
         return false;
     }
     let plain = |text: &[u8]| text.iter().copied().filter(is_plain).collect::<Vec<_>>();
@@ -158,7 +157,7 @@ mod tests {
 
     #[test]
     fn only_the_ignored_members_are_left_out() {
-        let ignored = ["/at", "/items/1/at", "/pair/0"].map(|it| it.parse().unwrap());
+        let ignored = ["/at", "/items/1/at", "/pair/0"].map(|text| text.parse().unwrap());
         let form = |text: &str| super::canonical(text.as_bytes(), &ignored).unwrap();
         assert_eq!(form(r#"{"\u0061t":{"x":[1]},"n":5}"#), form(r#"{"n":5}"#));
         assert_ne!(form(r#"{"n":{"at":1}}"#), form(r#"{"n":{"at":2}}"#));

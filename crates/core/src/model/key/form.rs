@@ -3,15 +3,16 @@
 use super::{Key, KeyError, is_compressed};
 use crate::model::{Headers, multipart};
 
-type Value = Result<Key, KeyError>;
+type FieldValue = Result<Key, KeyError>;
 
-pub fn urlencoded<'a>(text: &'a [u8], name: &'a str) -> impl Iterator<Item = Value> {
+pub fn urlencoded<'a>(text: &'a [u8], name: &'a str) -> impl Iterator<Item = FieldValue> {
     let fields = form_urlencoded::parse(text).filter(move |field| field.0 == name);
     fields.map(|field| Key::new(field.1.as_bytes()))
 }
 
-/// Its first two values. A body with no `Content-Type` counts as a form.
-pub fn field(headers: &Headers, body: &[u8], name: &str) -> Result<Vec<Value>, KeyError> {
+/// The first two values of a field, which are enough to show a repeat. A body with no
+/// `Content-Type` counts as a form.
+pub fn field(headers: &Headers, body: &[u8], name: &str) -> Result<Vec<FieldValue>, KeyError> {
     let content_type = headers.get("content-type").unwrap_or_default();
     let kind = content_type.split(|byte| b";,".contains(byte)).next();
     let kind = kind.unwrap_or_default().trim_ascii().to_ascii_lowercase();

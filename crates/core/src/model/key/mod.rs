@@ -13,9 +13,10 @@ const MAX_LEN: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key {
-    /// 1 to 255 printable ASCII characters. Or a zero, which no such text has, and a digest.
+    /// 1 to 255 printable ASCII characters. A key of several parts, or of JSON content, is a zero
+    /// byte and a digest, which no client can send as text.
     bytes: Vec<u8>,
-    /// What it was folded from.
+    /// The keys that it was made of, if there were several.
     parts: Vec<Key>,
 }
 
@@ -168,7 +169,8 @@ impl Key {
     }
 }
 
-/// With its hyphens, anywhere; or without them, as a run of exactly 32 hex digits.
+/// A UUID with hyphens may stand anywhere. One without must be a run of exactly 32 hex digits. In a
+/// shape, `V` is the digit of the version, and `R` that of the variant.
 fn holds_random_uuid(text: &[u8]) -> bool {
     let fits = |shape: &[u8], text: &[u8]| {
         shape.len() == text.len()
@@ -202,14 +204,12 @@ fn values_at<'a>(
 /// Clients also put a character set in `Content-Encoding`, which hides nothing.
 fn is_compressed(headers: &Headers) -> bool {
     let names = ["gzip", "x-gzip", "deflate", "br", "zstd", "compress"];
+    let names = names.map(str::as_bytes);
     let mut codings = headers.list("content-encoding");
-    codings.any(|it| {
-        names
-            .iter()
-            .any(|name| it.eq_ignore_ascii_case(name.as_bytes()))
-    })
+    codings.any(|coding| names.iter().any(|name| coding.eq_ignore_ascii_case(name)))
 }
 
+/// The one key that all of these are.
 fn agreed(mut keys: impl Iterator<Item = Result<Key, KeyError>>) -> Result<Option<Key>, KeyError> {
     keys.try_fold(None, |earlier, key| match (earlier, key?) {
         (Some(earlier), key) if earlier != key => Err(KeyError::Conflicting),

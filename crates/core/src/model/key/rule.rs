@@ -12,7 +12,7 @@ pub enum KeySource {
     Query(String),
     Form(String),
     Json(Pointer),
-    /// `key_from_body`, which takes no object or array, and lets equal duplicates pass.
+    /// Like `Json`, but it refuses an object or an array, and lets equal duplicates pass.
     JsonScalar(Pointer),
 }
 
@@ -30,8 +30,8 @@ pub struct KeyRule {
 
 impl KeyRule {
     pub fn reads_body(&self) -> bool {
-        let in_head = |it: &KeySource| matches!(it, KeySource::Header(_) | KeySource::Query(_));
-        !self.sources.iter().all(in_head)
+        let mut sources = self.sources.iter();
+        !sources.all(|source| matches!(source, KeySource::Header(_) | KeySource::Query(_)))
     }
 
     pub fn headers(&self) -> impl Iterator<Item = &str> {
@@ -47,10 +47,10 @@ impl KeyRule {
 
     /// Whether the key changes with this member of the body.
     pub fn includes(&self, member: &Pointer) -> bool {
-        let mut sources = self.sources.iter();
-        sources.any(
-            |it| matches!(it, KeySource::Json(outer) if member != outer && member.is_within(outer)),
-        )
+        self.sources.iter().any(|source| match source {
+            KeySource::Json(outer) => member != outer && member.is_within(outer),
+            _ => false,
+        })
     }
 
     /// Whether this is the text of a header that holds the key, or a part of it.
@@ -77,7 +77,7 @@ impl KeyRule {
         }
     }
 
-    /// For a client that sent none.
+    /// Tells a client that sent no key where to put one.
     pub fn requirement(&self) -> String {
         let place = |source: &KeySource| match source {
             KeySource::Header(name) => format!("the {name} header"),
@@ -91,10 +91,9 @@ impl KeyRule {
             _ => {
                 let mut places: Vec<_> = self.sources.iter().map(place).collect();
                 places.dedup();
-                let joint = if self.sources.has_alternatives() {
-                    " or "
-                } else {
-                    " and "
+                let joint = match self.sources.has_alternatives() {
+                    true => " or ",
+                    false => " and ",
                 };
                 format!("The key is read from {}.", places.join(joint))
             }
@@ -122,7 +121,7 @@ impl KeySource {
     }
 }
 
-/// Services take the first of repeated values, or the last, or join them.
+/// Refuses repeated values, since a service may take the first, or the last, or join them.
 fn only(mut keys: impl Iterator<Item = Result<Key, KeyError>>) -> Result<Option<Key>, KeyError> {
     match (keys.next(), keys.next()) {
         (key, None) => key.transpose(),
@@ -150,7 +149,7 @@ mod tests {
     }
 
     fn json(pointers: &[&str], body: &str) -> Result<Option<Key>, KeyError> {
-        let sources = pointers.iter().map(|it| Json(it.parse().unwrap()));
+        let sources = pointers.iter().map(|text| Json(text.parse().unwrap()));
         find(&sources.collect::<Vec<_>>(), "/", body)
     }
 
