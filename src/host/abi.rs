@@ -12,17 +12,18 @@ use idempotency_core::model::{Callout, Headers, Millis, Reply, Response, Unreada
 const OK: u32 = Status::Ok as u32;
 const NOT_FOUND: u32 = Status::NotFound as u32;
 
-type Out = *mut *mut u8;
+/// Where the host puts a pointer to the bytes that it hands back.
+type OutPtr = *mut *mut u8;
 
 #[link(wasm_import_module = "env")]
 unsafe extern "C" {
-    fn proxy_get_header_map_pairs(map: MapType, data: Out, size: *mut usize) -> u32;
+    fn proxy_get_header_map_pairs(map: MapType, data: OutPtr, size: *mut usize) -> u32;
     fn proxy_set_header_map_pairs(map: MapType, data: *const u8, size: usize) -> u32;
     fn proxy_get_header_map_value(
         map: MapType,
         name: *const u8,
         name_size: usize,
-        data: Out,
+        data: OutPtr,
         size: *mut usize,
     ) -> u32;
     fn proxy_add_header_map_value(
@@ -37,7 +38,7 @@ unsafe extern "C" {
         buffer: BufferType,
         start: usize,
         most: usize,
-        data: Out,
+        data: OutPtr,
         size: *mut usize,
     ) -> u32;
     fn proxy_set_buffer_bytes(
@@ -47,9 +48,10 @@ unsafe extern "C" {
         data: *const u8,
         size: usize,
     ) -> u32;
-    fn proxy_get_property(path: *const u8, path_size: usize, data: Out, size: *mut usize) -> u32;
+    fn proxy_get_property(path: *const u8, path_size: usize, data: OutPtr, size: *mut usize)
+    -> u32;
     fn proxy_set_property(path: *const u8, path_size: usize, value: *const u8, size: usize) -> u32;
-    fn proxy_dequeue_shared_queue(queue: u32, data: Out, size: *mut usize) -> u32;
+    fn proxy_dequeue_shared_queue(queue: u32, data: OutPtr, size: *mut usize) -> u32;
     safe fn proxy_continue_stream(stream: StreamType) -> u32;
     safe fn proxy_close_stream(stream: StreamType) -> u32;
     safe fn proxy_done() -> u32;
@@ -70,7 +72,7 @@ pub fn now() -> Millis {
 }
 
 /// Runs a host call that hands back bytes.
-fn receive(call: impl FnOnce(Out, *mut usize) -> u32) -> Result<Vec<u8>, u32> {
+fn receive(call: impl FnOnce(OutPtr, *mut usize) -> u32) -> Result<Vec<u8>, u32> {
     let (mut data, mut size) = (null_mut(), 0);
     match call(&raw mut data, &raw mut size) {
         OK if data.is_null() || size == 0 => Ok(Vec::new()),
@@ -84,9 +86,8 @@ fn receive(call: impl FnOnce(Out, *mut usize) -> u32) -> Result<Vec<u8>, u32> {
 // `receive`, and the host keeps none of them past the call.
 
 pub fn headers(map: MapType) -> Option<Headers> {
-    pairs::decode(
-        receive(|data, size| unsafe { proxy_get_header_map_pairs(map, data, size) }).ok()?,
-    )
+    let bytes = receive(|data, size| unsafe { proxy_get_header_map_pairs(map, data, size) });
+    pairs::decode(bytes.ok()?)
 }
 
 pub fn set_headers<'a>(
@@ -105,10 +106,8 @@ pub fn may_have_header(map: MapType, name: &str) -> bool {
 }
 
 pub fn add_header(map: MapType, name: &str, value: &str) -> bool {
-    unsafe {
-        proxy_add_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len())
-            == OK
-    }
+    let (text, length) = (name.as_ptr(), name.len());
+    unsafe { proxy_add_header_map_value(map, text, length, value.as_ptr(), value.len()) == OK }
 }
 
 pub fn remove_header(map: MapType, name: &str) -> bool {
@@ -171,23 +170,23 @@ pub fn done() {
 }
 
 /// Must be called from a root callback: the SDK gives the reply to whichever context is active.
-pub fn call(
-    Callout {
-        cluster,
-        request,
-        timeout,
-    }: &Callout,
-) -> Result<u32, Status> {
+/// Returns Envoy's token for the callout, or why it refused.
+pub fn call(callout: &Callout) -> Result<u32, &'static str> {
     // SAFETY: these need not be UTF-8, but the SDK only copies their bytes to the host. It has no
     // form of this call that takes bytes, and a raw call's reply would make it panic.
     let text = |bytes| unsafe { str::from_utf8_unchecked(bytes) };
-    let lines = request.headers.iter();
+    let lines = callout.request.headers.iter();
     let headers = lines
         .map(|(name, value)| (text(name), text(value)))
         .collect();
-    let timeout = Duration::from_millis(*timeout);
+    let timeout = Duration::from_millis(callout.timeout);
+    let body = Some(callout.request.body.as_slice());
     // Envoy's callout client would drop trailers.
-    hostcalls::dispatch_http_call(cluster, headers, Some(&request.body), Vec::new(), timeout)
+    match hostcalls::dispatch_http_call(&callout.cluster, headers, body, Vec::new(), timeout) {
+        Ok(token) => Ok(token),
+        Err(Status::BadArgument) => Err(Callout::NO_CLUSTER),
+        Err(_) => Err(Callout::NO_ENDPOINT),
+    }
 }
 
 /// The reply to the callout whose callback is running. One that was reset has no headers.
@@ -201,8 +200,6 @@ pub fn call_reply(headers: usize, body_size: usize, trailers: usize) -> Reply {
         }
         (response.body.len() == body_size).then_some(response)
     };
-    (headers > 0)
-        .then(read)
-        .flatten()
-        .map_or(Reply::Broken, Reply::Answered)
+    let response = if headers > 0 { read() } else { None };
+    response.map_or(Reply::Broken, Reply::Answered)
 }

@@ -10,12 +10,12 @@ use crate::wire::bridge::{Bridge, Framing};
 use crate::wire::resp::Malformed;
 
 #[derive(Default)]
-pub struct Connection {
+pub struct BridgeConnection {
     bridge: Bridge,
     broken: bool,
 }
 
-impl Connection {
+impl BridgeConnection {
     /// Once the framing is in doubt, nothing more may pass in either direction.
     fn pass(
         &mut self,
@@ -41,9 +41,9 @@ impl Connection {
     }
 }
 
-impl Context for Connection {}
+impl Context for BridgeConnection {}
 
-impl StreamContext for Connection {
+impl StreamContext for BridgeConnection {
     fn on_downstream_data(&mut self, size: usize, _: bool) -> Action {
         let buffer = BufferType::DownstreamData;
         let front = abi::buffer(buffer, 0, size.min(self.bridge.bytes_wanted()));

@@ -1,4 +1,5 @@
-//! The `filter` role's side of one HTTP stream.
+//! The `filter` role's side of one HTTP stream: it reports the stream's callbacks to the worker, and
+//! tells Envoy whether each part may pass.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,7 +11,7 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, BufferType, MapType, StreamType};
 
 use super::driver::Driver;
-use super::handover::{ADDRESS, Address, READER_MARK};
+use super::handover::{BODY_RECIPIENT, BodyRecipient, READER_MARK};
 use super::properties::{StreamProperties, responder};
 use super::{abi, reply};
 
@@ -18,18 +19,20 @@ pub struct Filter {
     context: u32,
     driver: Rc<Exclusive<Driver>>,
     /// `None` unless the request is keyed.
-    stream: Option<Stream>,
+    stream: Option<KeyedRequest>,
 }
 
 #[derive(Default)]
-struct Stream {
+struct KeyedRequest {
     id: StreamId,
+    /// Envoy will route the request itself, so it needs its own copy of the body.
     inline: bool,
     /// The request's `Content-Length`.
     declared: Option<u64>,
     /// A reader reports the body, so our own callbacks, if Envoy makes any, only pause.
     by_reader: bool,
-    /// Nothing more is reported then, so a watched body never ends.
+    /// Envoy failed to hand over part of the body. No more is reported, so the worker never takes
+    /// a part for the whole.
     missed_bytes: bool,
     /// How much of Envoy's buffer has been reported. While paused, it keeps earlier chunks.
     reported: usize,
@@ -49,8 +52,8 @@ impl Filter {
         }
     }
 
-    /// Runs a callback of a stream that is ours.
-    fn drive(&mut self, work: impl FnOnce(&mut Stream, &mut Driver) -> Action) -> Action {
+    /// Runs `work` if the request is keyed. Otherwise everything passes.
+    fn drive(&mut self, work: impl FnOnce(&mut KeyedRequest, &mut Driver) -> Action) -> Action {
         let Some(stream) = &mut self.stream else {
             return Action::Continue;
         };
@@ -62,7 +65,11 @@ impl Filter {
         action.unwrap_or_else(fail_closed)
     }
 
-    fn admit(driver: &mut Driver, context: u32, end: bool) -> Option<(Action, Option<Stream>)> {
+    fn admit(
+        driver: &mut Driver,
+        context: u32,
+        end: bool,
+    ) -> Option<(Action, Option<KeyedRequest>)> {
         if !driver.may_be_keyed() {
             return Some((Action::Continue, None));
         }
@@ -73,46 +80,39 @@ impl Filter {
             (driver.worker).on_request(now, id, headers, !end, &StreamProperties::default());
         driver.expects_key = admission != Admission::Pass;
         driver.leave_stream(context);
-        let stream = Stream {
+        let mut stream = KeyedRequest {
             id,
             declared,
-            ..Stream::default()
+            ..KeyedRequest::default()
         };
         Some(match admission {
             Admission::Pass => (Action::Continue, None),
             Admission::Watch => (Action::Continue, Some(stream)),
             Admission::Strip { names, watch } => {
                 let remove = |name: &&str| abi::remove_header(MapType::HttpRequestHeaders, name);
-                let action = match names.iter().all(remove) {
-                    true => Action::Continue,
-                    false => fail_closed(),
-                };
-                (action, watch.then_some(stream))
+                (
+                    continue_if(names.iter().all(remove)),
+                    watch.then_some(stream),
+                )
             }
             Admission::Hold { inline } => {
                 let by_reader = !end && matches!(abi::property(READER_MARK), Ok(Some(_)));
-                let address = Address {
+                let recipient = BodyRecipient {
                     queue: driver.queue,
                     stream: context,
                     inline,
                 };
-                if by_reader && let Ok(address) = postcard::to_stdvec(&address) {
-                    abi::set_filter_state(ADDRESS, &address);
+                if by_reader && let Ok(recipient) = postcard::to_stdvec(&recipient) {
+                    abi::set_filter_state(BODY_RECIPIENT, &recipient);
                 }
-                (
-                    Action::Pause,
-                    Some(Stream {
-                        inline,
-                        by_reader,
-                        ..stream
-                    }),
-                )
+                (stream.inline, stream.by_reader) = (inline, by_reader);
+                (Action::Pause, Some(stream))
             }
         })
     }
 }
 
-impl Stream {
+impl KeyedRequest {
     /// False if Envoy did not hand over every byte.
     fn report_body(&self, driver: &mut Driver, new: Range<usize>, end: bool) -> bool {
         if self.by_reader || self.missed_bytes || !driver.worker.wants_request_body(self.id) {
@@ -134,6 +134,13 @@ fn fail_closed() -> Action {
     Action::Pause
 }
 
+fn continue_if(is_edited: bool) -> Action {
+    match is_edited {
+        true => Action::Continue,
+        false => fail_closed(),
+    }
+}
+
 fn action(flow: Flow) -> Action {
     match flow {
         Flow::Pass => Action::Continue,
@@ -144,7 +151,7 @@ fn action(flow: Flow) -> Action {
 impl Context for Filter {
     fn on_done(&mut self) -> bool {
         let context = self.context;
-        if let Some(Stream { id, .. }) = self.stream.take() {
+        if let Some(KeyedRequest { id, .. }) = self.stream.take() {
             self.driver.run(move |driver| {
                 driver.replies.remove(&id);
                 let now = match driver.worker.progress(id) {
@@ -161,9 +168,7 @@ impl Context for Filter {
 
 impl HttpContext for Filter {
     fn on_http_request_headers(&mut self, _: usize, end: bool) -> Action {
-        let admitted = self
-            .driver
-            .ask(|driver| Self::admit(driver, self.context, end));
+        let admitted = (self.driver).ask(|driver| Self::admit(driver, self.context, end));
         let Some((action, stream)) = admitted.flatten() else {
             return fail_closed();
         };
@@ -216,11 +221,7 @@ impl HttpContext for Filter {
                 }
                 let is_set = reply::set_head(&response, end);
                 stream.reply = Some(response.body);
-                return if is_set {
-                    Action::Continue
-                } else {
-                    fail_closed()
-                };
+                return continue_if(is_set);
             }
             let read = || {
                 let head = Response::from_head(abi::headers(MapType::HttpResponseHeaders)?)?;
@@ -241,12 +242,7 @@ impl HttpContext for Filter {
         self.drive(|stream, driver| {
             let mut chunk = ResponseChunk(size);
             if let Some(body) = &mut stream.reply {
-                let is_set = chunk.replace(&std::mem::take(body));
-                return if is_set {
-                    Action::Continue
-                } else {
-                    fail_closed()
-                };
+                return continue_if(chunk.replace(&std::mem::take(body)));
             }
             let now = driver.now();
             let flow = (driver.worker).on_response_body(now, stream.id, &mut chunk, end);
@@ -262,16 +258,12 @@ impl HttpContext for Filter {
         self.drive(|stream, driver| {
             let now = driver.now();
             let read = || abi::headers(MapType::HttpResponseTrailers).unwrap_or_default();
-            action(
-                driver
-                    .worker
-                    .on_response_trailers(now, stream.id, read, |_| {}),
-            )
+            action((driver.worker).on_response_trailers(now, stream.id, read, |_| {}))
         })
     }
 }
 
-/// The response bytes of the running callback, by their number.
+/// The response bytes of the running callback. This holds only their length.
 struct ResponseChunk(usize);
 
 impl Chunk for ResponseChunk {
@@ -280,7 +272,8 @@ impl Chunk for ResponseChunk {
     }
 
     fn read(&self) -> Option<Vec<u8>> {
-        Some(abi::buffer(BufferType::HttpResponseBody, 0, self.0)).filter(|it| it.len() == self.0)
+        let bytes = abi::buffer(BufferType::HttpResponseBody, 0, self.0);
+        (bytes.len() == self.0).then_some(bytes)
     }
 
     fn replace(&mut self, bytes: &[u8]) -> bool {

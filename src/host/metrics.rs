@@ -2,39 +2,45 @@
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
-use rustc_hash::FxHashMap;
 
 use idempotency_core::config::Config;
-use idempotency_core::model::Millis;
-use idempotency_core::{Counter, Load, Tally, metric_names};
+use idempotency_core::metric_names::{MetricIds, MetricKind};
+use idempotency_core::{Counter, Load, Tally};
 
 pub struct Metrics {
-    counters: FxHashMap<(Counter, Tally), u32>,
+    pub ids: MetricIds<u32>,
     unsent: Vec<(u32, i64)>,
-    /// Each gauge, and this root's share of it. Workers add up, so only changes are sent.
-    gauges: [(Option<u32>, usize); 4],
-    store_latency: Option<u32>,
-    memory_store: Option<u32>,
+    /// This root's share of the gauges. All workers add to them, so only changes are sent.
+    sent_load: Load,
 }
 
-fn define(kind: MetricType, name: &str) -> Option<u32> {
+fn define(kind: MetricKind, name: &str) -> Option<u32> {
+    let kind = match kind {
+        MetricKind::Counter => MetricType::Counter,
+        MetricKind::Gauge => MetricType::Gauge,
+        MetricKind::Histogram => MetricType::Histogram,
+    };
     hostcalls::define_metric(kind, name).ok()
+}
+
+/// Sets a gauge, or adds a value to a histogram.
+pub fn record(id: Option<u32>, value: u64) {
+    if let Some(id) = id {
+        let _ = hostcalls::record_metric(id, value);
+    }
 }
 
 impl Metrics {
     pub fn new(config: &Config) -> Self {
-        let counter = |(key, name): (_, String)| Some((key, define(MetricType::Counter, &name)?));
         Self {
-            counters: metric_names::counters(config).filter_map(counter).collect(),
+            ids: MetricIds::define(config, define),
             unsent: Vec::new(),
-            gauges: metric_names::GAUGES.map(|name| (define(MetricType::Gauge, name), 0)),
-            store_latency: define(MetricType::Histogram, metric_names::STORE_LATENCY),
-            memory_store: define(MetricType::Gauge, metric_names::MEMORY_STORE),
+            sent_load: Load::default(),
         }
     }
 
     pub fn count(&mut self, counter: Counter, tally: Tally) {
-        let Some(&id) = self.counters.get(&(counter, tally)) else {
+        let Some(&id) = self.ids.counters.get(&(counter, tally)) else {
             return;
         };
         match self.unsent.iter_mut().find(|unsent| unsent.0 == id) {
@@ -43,24 +49,12 @@ impl Metrics {
         }
     }
 
-    pub fn record_store_latency(&self, latency: Millis) {
-        if let Some(id) = self.store_latency {
-            let _ = hostcalls::record_metric(id, latency);
-        }
-    }
-
-    /// Workers share the store, so this is set, not added to.
-    pub fn record_memory_store(&self, used_percent: u64) {
-        if let Some(id) = self.memory_store {
-            let _ = hostcalls::record_metric(id, used_percent);
-        }
-    }
-
     pub fn flush(&mut self, load: Load) {
-        for ((id, sent), value) in self.gauges.iter_mut().zip(load.gauges()) {
-            let change = value as i64 - std::mem::replace(sent, value) as i64;
-            self.unsent
-                .extend(id.filter(|_| change != 0).map(|id| (id, change)));
+        let sent = std::mem::replace(&mut self.sent_load, load).gauges();
+        for ((id, sent), value) in self.ids.gauges.iter().zip(sent).zip(load.gauges()) {
+            if let Some(id) = id.filter(|_| value != sent) {
+                self.unsent.push((id, value as i64 - sent as i64));
+            }
         }
         for (id, change) in self.unsent.drain(..) {
             let _ = hostcalls::increment_metric(id, change);

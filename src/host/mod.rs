@@ -1,4 +1,7 @@
-//! The proxy-wasm layer: it reports Envoy's callbacks to the core's worker and carries out its commands.
+//! The proxy-wasm host: it reports Envoy's callbacks to the core's worker, and does what that says.
+//!
+//! One module plays three roles, by its `role` setting: `filter` with its `driver`, `reader` and
+//! `bridge`. `docs/architecture.md` says why each is needed.
 
 mod abi;
 mod bridge;
@@ -20,53 +23,52 @@ use driver::Driver;
 use idempotency_core::Exclusive;
 use idempotency_core::config::{Config, ConfigError, Module, Role};
 
-/// The default one takes twice as long: an eighth of the module's time for a replay.
+/// Rust's default allocator takes twice as long: an eighth of the module's time for a replay.
 #[global_allocator]
 static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
 
 proxy_wasm::main! {{
     proxy_wasm::set_log_level(LogLevel::Info);
-    proxy_wasm::set_root_context(|id| Box::new(Root { id, plugin: Plugin::Unconfigured }));
+    proxy_wasm::set_root_context(|id| Box::new(PluginRoot { id, role: LoadedRole::Unconfigured }));
 }}
 
 /// Plugins that share a VM share its globals, so all state lives here.
-struct Root {
+struct PluginRoot {
     id: u32,
-    plugin: Plugin,
+    role: LoadedRole,
 }
 
-enum Plugin {
+enum LoadedRole {
     Unconfigured,
     Filter(Rc<Exclusive<Driver>>),
     Bridge,
     Reader,
 }
 
-impl Root {
-    fn load(&self, text: &[u8]) -> Result<Plugin, ConfigError> {
+impl PluginRoot {
+    fn load(&self, text: &[u8]) -> Result<LoadedRole, ConfigError> {
         let config = Config::parse_for(Module::Wasm, text)?;
-        let role = config.role;
-        let plugin = match role {
-            Role::Filter => Plugin::Filter(Rc::new(Exclusive::new(Driver::new(self.id, config)?))),
-            Role::Bridge => Plugin::Bridge,
-            Role::Reader => Plugin::Reader,
+        let name = format!("{:?}", config.role).to_lowercase();
+        let role = match config.role {
+            Role::Filter => {
+                LoadedRole::Filter(Rc::new(Exclusive::new(Driver::new(self.id, config)?)))
+            }
+            Role::Bridge => LoadedRole::Bridge,
+            Role::Reader => LoadedRole::Reader,
         };
-        let role = format!("{role:?}").to_lowercase();
-        log::info!(
-            "envoy-idempotency {} started as {role}",
-            env!("CARGO_PKG_VERSION")
-        );
-        Ok(plugin)
+        let version = env!("CARGO_PKG_VERSION");
+        log::info!("envoy-idempotency {version} started as {name}");
+        Ok(role)
     }
 
     fn drive(&self, work: impl FnOnce(&mut Driver) + 'static) {
-        if let Plugin::Filter(driver) = &self.plugin {
+        if let LoadedRole::Filter(driver) = &self.role {
             driver.run(work);
         }
     }
 }
 
-impl Context for Root {
+impl Context for PluginRoot {
     fn on_http_call_response(
         &mut self,
         token: u32,
@@ -80,7 +82,7 @@ impl Context for Root {
 
     /// A reload retires this root. It stays until its records are settled.
     fn on_done(&mut self) -> bool {
-        let Plugin::Filter(driver) = &self.plugin else {
+        let LoadedRole::Filter(driver) = &self.role else {
             return true;
         };
         driver.ask(Driver::retire).unwrap_or_else(|| {
@@ -90,17 +92,17 @@ impl Context for Root {
     }
 }
 
-impl RootContext for Root {
+impl RootContext for PluginRoot {
     fn on_configure(&mut self, size: usize) -> bool {
         // Envoy keeps one root for each config, so a second call brings the same text.
-        if !matches!(self.plugin, Plugin::Unconfigured) {
+        if !matches!(self.role, LoadedRole::Unconfigured) {
             return true;
         }
         match self.load(&abi::buffer(BufferType::PluginConfiguration, 0, size)) {
-            Ok(plugin) => self.plugin = plugin,
+            Ok(role) => self.role = role,
             Err(error) => log::error!("invalid configuration: {error}"),
         }
-        !matches!(self.plugin, Plugin::Unconfigured)
+        !matches!(self.role, LoadedRole::Unconfigured)
     }
 
     fn on_tick(&mut self) {
@@ -112,20 +114,20 @@ impl RootContext for Root {
     }
 
     fn get_type(&self) -> Option<ContextType> {
-        Some(match self.plugin {
-            Plugin::Bridge => ContextType::StreamContext,
+        Some(match self.role {
+            LoadedRole::Bridge => ContextType::StreamContext,
             _ => ContextType::HttpContext,
         })
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
-        Some(match &self.plugin {
-            Plugin::Filter(driver) => Box::new(filter::Filter::new(id, Rc::clone(driver))),
-            _ => Box::new(reader::Reader::default()),
+        Some(match &self.role {
+            LoadedRole::Filter(driver) => Box::new(filter::Filter::new(id, Rc::clone(driver))),
+            _ => Box::new(reader::BodyReader::default()),
         })
     }
 
     fn create_stream_context(&self, _: u32) -> Option<Box<dyn StreamContext>> {
-        Some(Box::new(bridge::Connection::default()))
+        Some(Box::new(bridge::BridgeConnection::default()))
     }
 }

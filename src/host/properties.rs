@@ -29,14 +29,14 @@ impl Properties for StreamProperties {
             return Ok(abi::property(&path.join("\0"))?.map(|bytes| pairs::value(&bytes)));
         };
         let read = || Ok(abi::property("metadata")?.unwrap_or_default().into());
-        let message = self.metadata.get_or_init(read).as_ref().map_err(|it| *it)?;
-        if message.is_empty() {
-            return Ok(None);
+        match self.metadata.get_or_init(read) {
+            Ok(message) if message.is_empty() => Ok(None),
+            Ok(message) => metadata::property(message, filter, rest),
+            Err(unreadable) => Err(*unreadable),
         }
-        metadata::property(message, filter, rest)
     }
 
-    /// A route with no name has an empty one.
+    /// A route with no name still has the property, as empty text.
     fn has_route(&self) -> bool {
         !matches!(self.route_name(), Ok(None))
     }
@@ -45,7 +45,7 @@ impl Properties for StreamProperties {
 /// Who made the response that is passing. No header can tell: a route adds its own to Envoy's too.
 pub fn responder() -> Responder {
     let details = abi::property("response\0code_details");
-    if details.is_ok_and(|it| it.as_deref() == Some(b"via_upstream")) {
+    if details.is_ok_and(|details| details.as_deref() == Some(b"via_upstream")) {
         return Responder::Service;
     }
     Responder::of_local_reply(

@@ -7,25 +7,25 @@ use proxy_wasm::types::{Action, BufferType};
 use serde_bytes::Bytes;
 
 use super::abi;
-use super::handover::{ADDRESS, Address, Message, READER_MARK};
+use super::handover::{BODY_RECIPIENT, BodyMessage, BodyRecipient, READER_MARK};
 
 #[derive(Default)]
-pub struct Reader {
+pub struct BodyReader {
     /// Looked up once, at the first piece, so that the filter gets all of a body or none.
-    address: Option<Option<Address>>,
+    recipient: Option<Option<BodyRecipient>>,
 }
 
-impl Reader {
-    fn address(&mut self) -> Option<Address> {
+impl BodyReader {
+    fn recipient(&mut self) -> Option<BodyRecipient> {
         *self
-            .address
-            .get_or_insert_with(|| postcard::from_bytes(&abi::property(ADDRESS).ok()??).ok())
+            .recipient
+            .get_or_insert_with(|| postcard::from_bytes(&abi::property(BODY_RECIPIENT).ok()??).ok())
     }
 
     /// After a failure nothing more is sent, so the body never ends and the request times out.
-    fn send(&mut self, to: Address, chunk: Option<&[u8]>, end: bool) {
+    fn send(&mut self, to: BodyRecipient, chunk: Option<&[u8]>, end: bool) {
         let sent = chunk.and_then(|chunk| {
-            let message = Message {
+            let message = BodyMessage {
                 stream: to.stream,
                 chunk: Bytes::new(chunk),
                 end,
@@ -34,14 +34,14 @@ impl Reader {
             hostcalls::enqueue_shared_queue(to.queue, Some(&bytes)).ok()
         });
         if sent.is_none() {
-            self.address = Some(None);
+            self.recipient = Some(None);
         }
     }
 }
 
-impl Context for Reader {}
+impl Context for BodyReader {}
 
-impl HttpContext for Reader {
+impl HttpContext for BodyReader {
     fn on_http_request_headers(&mut self, _: usize, end: bool) -> Action {
         if !end {
             abi::set_filter_state(READER_MARK, b"1");
@@ -50,7 +50,7 @@ impl HttpContext for Reader {
     }
 
     fn on_http_request_body(&mut self, size: usize, end: bool) -> Action {
-        if let Some(to) = self.address() {
+        if let Some(to) = self.recipient() {
             let chunk = abi::buffer(BufferType::HttpRequestBody, 0, size);
             self.send(to, (chunk.len() == size).then_some(&chunk), end);
             // Emptied chunks do not count toward Envoy's buffer limit.
@@ -62,7 +62,7 @@ impl HttpContext for Reader {
     }
 
     fn on_http_request_trailers(&mut self, _: usize) -> Action {
-        if let Some(to) = self.address() {
+        if let Some(to) = self.recipient() {
             self.send(to, Some(b""), true);
         }
         Action::Continue

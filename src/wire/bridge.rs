@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::resp::{Malformed, ReplyCounter};
 use super::store_calls::{COMMANDS_HEADER, NODE_HEADER};
-use super::tunnel::{MAX_HEAD, MAX_HEADERS, Passage, Tunnel};
+use super::tunnel::{MAX_HEAD, MAX_HEADERS, Tunnel, TunnelOutput};
 
 /// Envoy gives this to every request that it routes or mirrors, and to no callout. So a route that
 /// lets a client choose its cluster is no way in.
@@ -111,8 +111,8 @@ impl Bridge {
         mut read: impl FnMut(Range<usize>) -> B,
     ) -> Result<Framing, Malformed> {
         let cut = match self.tunnel.pass(size, |length| read(0..length))? {
-            Passage::Replies { after } => after,
-            Passage::Refusal(before) => {
+            TunnelOutput::Replies { after } => after,
+            TunnelOutput::Refusal(before) => {
                 return Ok(Framing {
                     before,
                     ..Framing::cut(size)

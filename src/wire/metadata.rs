@@ -10,9 +10,9 @@ use prost::Message;
 /// As deep as protobuf reads JSON.
 const MAX_DEPTH: usize = 100;
 
-type Read<T> = Result<T, UnreadableProperty>;
+type Decoded<T> = Result<T, UnreadableProperty>;
 
-/// Both `Struct`, and `Metadata` with its `filter_metadata`.
+/// `google.protobuf.Struct`. Envoy's `Metadata` has the same shape, with a member for each filter.
 #[derive(Message)]
 struct Members {
     #[prost(message, repeated, tag = "1")]
@@ -35,13 +35,13 @@ struct Elements {
 
 /// `google.protobuf.Value`. A null is none of these.
 #[derive(Message)]
-struct Node {
-    #[prost(oneof = "Kind", tags = "2, 3, 4, 5, 6")]
-    kind: Option<Kind>,
+struct ProtoValue {
+    #[prost(oneof = "ValueKind", tags = "2, 3, 4, 5, 6")]
+    kind: Option<ValueKind>,
 }
 
 #[derive(prost::Oneof)]
-enum Kind {
+enum ValueKind {
     #[prost(double, tag = "2")]
     Number(f64),
     #[prost(bytes = "bytes", tag = "3")]
@@ -55,48 +55,48 @@ enum Kind {
 }
 
 /// The value at `path` in a filter's metadata. A name in a list is an index.
-pub fn property(metadata: &Bytes, filter: &str, path: &[&str]) -> Read<Option<Value>> {
-    let mut kind = member(metadata.clone(), filter)?.map(Kind::Map);
+pub fn property(metadata: &Bytes, filter: &str, path: &[&str]) -> Decoded<Option<Value>> {
+    let mut kind = member(metadata.clone(), filter)?.map(ValueKind::Map);
     for name in path {
         let child = match kind {
-            Some(Kind::Map(map)) => member(map, name)?,
-            Some(Kind::List(list)) => {
+            Some(ValueKind::Map(map)) => member(map, name)?,
+            Some(ValueKind::List(list)) => {
                 let mut elements = decode::<Elements>(list)?.elements.into_iter();
                 name.parse().ok().and_then(|index| elements.nth(index))
             }
             _ => None,
         };
-        kind = decode::<Node>(child.unwrap_or_default())?.kind;
+        kind = decode::<ProtoValue>(child.unwrap_or_default())?.kind;
     }
-    Ok(Some(value(kind, MAX_DEPTH)?).filter(|it| *it != Value::Null))
+    Ok(Some(value(kind, MAX_DEPTH)?).filter(|found| *found != Value::Null))
 }
 
-fn value(kind: Option<Kind>, depth: usize) -> Read<Value> {
+fn value(kind: Option<ValueKind>, depth: usize) -> Decoded<Value> {
     let depth = depth.checked_sub(1).ok_or(UnreadableProperty)?;
-    let inner = |node| value(decode::<Node>(node)?.kind, depth);
+    let inner = |node| value(decode::<ProtoValue>(node)?.kind, depth);
     Ok(match kind {
         None => Value::Null,
-        Some(Kind::Number(number)) => Value::Number(number),
-        Some(Kind::Text(text)) => Value::Text(text.into()),
-        Some(Kind::Bool(flag)) => Value::Bool(flag),
-        Some(Kind::Map(map)) => {
+        Some(ValueKind::Number(number)) => Value::Number(number),
+        Some(ValueKind::Text(text)) => Value::Text(text.into()),
+        Some(ValueKind::Bool(flag)) => Value::Bool(flag),
+        Some(ValueKind::Map(map)) => {
             let members = decode::<Members>(map)?.members.into_iter();
-            let members = members.map(|it| Ok((it.name.into(), inner(it.value)?)));
-            Value::Map(members.collect::<Read<_>>()?)
+            let members = members.map(|Member { name, value }| Ok((name.into(), inner(value)?)));
+            Value::Map(members.collect::<Decoded<_>>()?)
         }
-        Some(Kind::List(list)) => {
+        Some(ValueKind::List(list)) => {
             let elements = decode::<Elements>(list)?.elements.into_iter();
-            Value::List(elements.map(inner).collect::<Read<_>>()?)
+            Value::List(elements.map(inner).collect::<Decoded<_>>()?)
         }
     })
 }
 
-fn member(map: Bytes, name: &str) -> Read<Option<Bytes>> {
+fn member(map: Bytes, name: &str) -> Decoded<Option<Bytes>> {
     let mut members = decode::<Members>(map)?.members.into_iter();
-    Ok(members.find(|it| it.name == name).map(|it| it.value))
+    Ok(members.find_map(|member| (member.name == name).then_some(member.value)))
 }
 
-fn decode<M: Message + Default>(message: Bytes) -> Read<M> {
+fn decode<M: Message + Default>(message: Bytes) -> Decoded<M> {
     M::decode(message).map_err(|_| UnreadableProperty)
 }
 

@@ -1,4 +1,7 @@
-//! Wire formats. Every reader here takes hostile bytes and uses bounded memory.
+//! The byte formats that only the Wasm host needs: Envoy's maps and metadata, and Redis's protocol
+//! inside HTTP callouts. They call no host, so tests run them natively.
+//!
+//! Every reader here takes hostile bytes and uses bounded memory.
 
 pub mod bridge;
 pub mod metadata;

@@ -49,8 +49,9 @@ pub fn encode<'a>(lines: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone) -> 
     out
 }
 
-/// A property. Proxy-wasm gives a scalar as bare bytes, which have the encoding of its real type
-/// when they are taken as text. A list comes as a map with empty values, and has that encoding too.
+/// A property. Proxy-wasm drops types: a scalar comes as bare bytes, and a list as a map with empty
+/// values. They are read as text and as a map, which [`Value::encode`] to the same bytes as the real
+/// types would, so both modules give a caller the same record ids.
 pub fn value(bytes: &[u8]) -> Value {
     value_within(bytes, MAX_DEPTH)
 }

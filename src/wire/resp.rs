@@ -8,7 +8,7 @@ use idempotency_core::store::redis::RedisValue;
 const MAX_LINE: usize = 4096;
 /// `CLUSTER SLOTS` nests four deep. This bounds the reader's recursion.
 const MAX_DEPTH: u8 = 8;
-/// In one call's replies. It is enough for a cluster in which each slot is a range of its own.
+/// The most in one call's replies: enough for a cluster in which each slot is a range of its own.
 const MAX_VALUES: usize = 1 << 19;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,13 +55,13 @@ impl<'a> Reader<'a> {
         self.values_left = self.values_left.checked_sub(1).ok_or(Malformed)?;
         let line_end = memchr::memchr(b'\n', self.rest).ok_or(Malformed)?;
         match read_line(self.rest.split_off(..=line_end).ok_or(Malformed)?)? {
-            Line::Whole(value) => Ok(value),
-            Line::BulkFollows(size) => {
+            ParsedLine::Whole(value) => Ok(value),
+            ParsedLine::BulkFollows(size) => {
                 let bulk = self.rest.split_off(..size).ok_or(Malformed)?;
                 let bytes = bulk.strip_suffix(b"\r\n").ok_or(Malformed)?;
                 Ok(RedisValue::Bytes(bytes.into()))
             }
-            Line::ElementsFollow(count) => {
+            ParsedLine::ElementsFollow(count) => {
                 let depth = depth.checked_sub(1).ok_or(Malformed)?;
                 let elements = (0..count).map(|_| self.read_within(depth));
                 elements.collect::<Result<_, _>>().map(RedisValue::List)
@@ -70,26 +70,28 @@ impl<'a> Reader<'a> {
     }
 }
 
-enum Line {
+enum ParsedLine {
     Whole(RedisValue),
     /// This many bytes, counting the line end after them.
     BulkFollows(usize),
     ElementsFollow(usize),
 }
 
-fn read_line(line: &[u8]) -> Result<Line, Malformed> {
+fn read_line(line: &[u8]) -> Result<ParsedLine, Malformed> {
     let line = line
         .strip_suffix(b"\r\n")
         .filter(|_| line.len() <= MAX_LINE);
     Ok(match line.ok_or(Malformed)? {
-        b"$-1" | b"*-1" => Line::Whole(RedisValue::Nil),
-        [b'+', ..] => Line::Whole(RedisValue::Status),
-        [b':', digits @ ..] => Line::Whole(RedisValue::Integer(number(digits)?)),
-        [b'-', text @ ..] => Line::Whole(RedisValue::Error(String::from_utf8_lossy(text).into())),
-        [b'$', digits @ ..] => {
-            Line::BulkFollows(number::<usize>(digits)?.checked_add(2).ok_or(Malformed)?)
+        b"$-1" | b"*-1" => ParsedLine::Whole(RedisValue::Nil),
+        [b'+', ..] => ParsedLine::Whole(RedisValue::Status),
+        [b':', digits @ ..] => ParsedLine::Whole(RedisValue::Integer(number(digits)?)),
+        [b'-', text @ ..] => {
+            ParsedLine::Whole(RedisValue::Error(String::from_utf8_lossy(text).into()))
         }
-        [b'*', digits @ ..] => Line::ElementsFollow(number(digits)?),
+        [b'$', digits @ ..] => {
+            ParsedLine::BulkFollows(number::<usize>(digits)?.checked_add(2).ok_or(Malformed)?)
+        }
+        [b'*', digits @ ..] => ParsedLine::ElementsFollow(number(digits)?),
         _ => return Err(Malformed),
     })
 }
@@ -104,7 +106,7 @@ fn number<T: std::str::FromStr>(digits: &[u8]) -> Result<T, Malformed> {
 pub struct ReplyCounter {
     line: Vec<u8>,
     bulk_left: usize,
-    /// Of the arrays that are open, at any depth, and not yet begun.
+    /// How many elements of the open arrays, at any depth, have yet to begin.
     elements_left: usize,
 }
 
@@ -157,9 +159,9 @@ impl ReplyCounter {
             if self.line.ends_with(b"\n") {
                 self.elements_left = self.elements_left.saturating_sub(1);
                 match read_line(&self.line)? {
-                    Line::Whole(_) => {}
-                    Line::BulkFollows(size) => self.bulk_left = size,
-                    Line::ElementsFollow(count) => {
+                    ParsedLine::Whole(_) => {}
+                    ParsedLine::BulkFollows(size) => self.bulk_left = size,
+                    ParsedLine::ElementsFollow(count) => {
                         let left = self.elements_left.checked_add(count);
                         self.elements_left = left.ok_or(Malformed)?;
                     }

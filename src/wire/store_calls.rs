@@ -26,7 +26,7 @@ pub struct StoreCallouts {
     sentinel_login: Vec<u8>,
 }
 
-/// What is needed to read a callout's reply.
+/// Reads one callout's reply. It remembers whether the first value answers a login.
 #[derive(Clone, Copy)]
 pub struct ReplyReader {
     logs_in: bool,

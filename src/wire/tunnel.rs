@@ -24,8 +24,8 @@ pub enum Tunnel {
 }
 
 /// What some bytes from the next filter are.
-pub enum Passage {
-    /// Replies, after this many bytes that are not.
+pub enum TunnelOutput {
+    /// Redis's replies, after this many bytes of the response to `CONNECT`.
     Replies { after: usize },
     /// No connection was made, and this is the whole response.
     Refusal(Vec<u8>),
@@ -53,11 +53,11 @@ impl Tunnel {
         &mut self,
         size: usize,
         front: impl FnOnce(usize) -> B,
-    ) -> Result<Passage, Malformed> {
+    ) -> Result<TunnelOutput, Malformed> {
         let (node, head) = match self {
             Self::Opening { node, head } => (node, head),
-            Self::Refused => return Ok(Passage::Replies { after: size }),
-            _ => return Ok(Passage::Replies { after: 0 }),
+            Self::Refused => return Ok(TunnelOutput::Replies { after: size }),
+            _ => return Ok(TunnelOutput::Replies { after: 0 }),
         };
         let earlier = head.len();
         head.extend_from_slice(front(size.min(MAX_HEAD.saturating_sub(earlier))).as_ref());
@@ -68,21 +68,22 @@ impl Tunnel {
                 let node = std::mem::take(node);
                 *self = Self::Open { node };
                 let after = length.checked_sub(earlier).ok_or(Malformed)?;
-                Ok(Passage::Replies { after })
+                Ok(TunnelOutput::Replies { after })
             }
             (Ok(httparse::Status::Complete(_)), Some(status)) => {
                 *self = Self::Refused;
-                Ok(Passage::Refusal(refusal(status)))
+                Ok(TunnelOutput::Refusal(refusal(status)))
             }
             (Ok(httparse::Status::Partial), _) if head.len() < MAX_HEAD => {
-                Ok(Passage::Replies { after: size })
+                Ok(TunnelOutput::Replies { after: size })
             }
             _ => Err(Malformed),
         }
     }
 }
 
-/// Under a status of its own, since Envoy's 503 to a callout may follow commands that were sent.
+/// The response when no connection was made. It has a status of its own, because a plain 503 from
+/// Envoy could also come after commands were sent.
 fn refusal(status: u16) -> Vec<u8> {
     let head = "connection: close\r\ncontent-length: 3";
     format!("HTTP/1.1 {UNREACHED_STATUS} Unreached\r\n{head}\r\n\r\n{status:03}").into()

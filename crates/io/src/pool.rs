@@ -1,4 +1,5 @@
-//! One worker's connections. A call has one to itself, as `WAIT` needs.
+//! One worker's connections to Redis, on Tokio. Each call has a connection to itself until its reply
+//! comes, because `WAIT` vouches only for the writes of its own connection.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,8 +21,8 @@ use crate::{Servers, values};
 const MAX_IDLE: usize = 256;
 /// Under the time after which load balancers forget a connection without a word.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
-/// A name or an address can move while the old primary still takes writes. Only a new connection
-/// shows that.
+/// The configured address can come to lead to a new primary while the old one still takes writes.
+/// Only a new connection shows that, so connections to it are not kept for long.
 const MAX_AGE_BY_ADDRESS: Duration = Duration::from_secs(2);
 
 pub struct Pool {
@@ -30,10 +31,10 @@ pub struct Pool {
     certified_name: Option<String>,
     asks_sentinels: bool,
     /// Oldest first, each with the time of its last use.
-    idle: Mutex<Vec<(Instant, Connection)>>,
+    idle: Mutex<Vec<(Instant, PooledConnection)>>,
 }
 
-struct Connection {
+struct PooledConnection {
     to: Destination,
     redis: MultiplexedConnection,
     is_closed: Arc<AtomicBool>,
@@ -55,7 +56,7 @@ impl Pool {
         let (start, timeout) = (Instant::now(), Duration::from_millis(call.timeout));
         let pipeline = values::pipeline(&call.commands);
         drop(call.commands);
-        // Given up early enough for the core to hear that nothing was sent.
+        // Connecting stops short of the deadline, so that the core learns that nothing was sent.
         let connection = timeout_at(start + timeout * 3 / 4, self.connection(call.to));
         let mut connection = match connection.await {
             Ok(Ok(connection)) => connection,
@@ -70,7 +71,7 @@ impl Pool {
         values::reply(replies)
     }
 
-    async fn connection(&self, to: Destination) -> RedisResult<Connection> {
+    async fn connection(&self, to: Destination) -> RedisResult<PooledConnection> {
         if let Some(connection) = self.take_idle(&to) {
             return Ok(connection);
         }
@@ -94,14 +95,14 @@ impl Pool {
         if let (ConnectionAddr::TcpTls { host, .. }, Some(name)) =
             (&mut address, &self.certified_name)
         {
-            options = options.set_dns_resolver(Alias(std::mem::replace(host, name.clone())));
+            options = options.set_dns_resolver(FixedHost(std::mem::replace(host, name.clone())));
         }
         let client = Client::open(server.set_addr(address).set_redis_settings(login))?;
         let redis = client
             .get_multiplexed_async_connection_with_config(&options)
             .await?;
         let is_by_address = to.node == Node::Configured && !self.asks_sentinels;
-        Ok(Connection {
+        Ok(PooledConnection {
             to,
             redis,
             is_closed,
@@ -109,7 +110,7 @@ impl Pool {
         })
     }
 
-    fn take_idle(&self, to: &Destination) -> Option<Connection> {
+    fn take_idle(&self, to: &Destination) -> Option<PooledConnection> {
         let (mut idle, now) = (self.idle(), Instant::now());
         idle.retain(|(used, connection)| {
             now < *used + MAX_IDLE_TIME
@@ -122,7 +123,7 @@ impl Pool {
         Some(idle.remove(newest).1)
     }
 
-    fn put_back(&self, connection: Connection) {
+    fn put_back(&self, connection: PooledConnection) {
         let mut idle = self.idle();
         if idle.len() >= MAX_IDLE {
             idle.remove(0);
@@ -130,15 +131,16 @@ impl Pool {
         idle.push((Instant::now(), connection));
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<(Instant, Connection)>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<(Instant, PooledConnection)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// The crate checks a certificate for the name that it connects to, so that name must lead to this host.
-struct Alias(String);
+/// Resolves any name to this host. The `redis` crate expects the name that it connects to in the
+/// certificate, so it is given `tls.name` to connect to, and this leads it to the real server.
+struct FixedHost(String);
 
-impl AsyncDNSResolver for Alias {
+impl AsyncDNSResolver for FixedHost {
     fn resolve<'a, 'b: 'a>(
         &'a self,
         _: &'b str,
@@ -148,7 +150,7 @@ impl AsyncDNSResolver for Alias {
     }
 }
 
-/// The error's own text can quote a password.
+/// Why a connection failed, for the log. The error's own text can quote a password.
 fn cause(error: &RedisError) -> &'static str {
     match (error.kind(), error.code()) {
         (ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS" | "NOAUTH")) => {

@@ -51,6 +51,7 @@ impl Servers {
     }
 
     pub fn connection_info(&self, to: &Destination) -> ConnectionInfo {
+        // Each new generation tries the next of the configured addresses.
         let turn = to.generation as usize % self.configured.len().max(1);
         let configured = self.configured.get(turn).unwrap_or(&self.announced);
         let (base, new_host, new_port) = match &to.node {
@@ -99,11 +100,11 @@ fn add_login(
 }
 
 fn read_url(url: &str, tls: Option<&TlsSettings>) -> Result<ConnectionInfo, ConfigError> {
-    // If one is there already, that one will do.
+    // TLS needs a crypto provider. This fails only if the process has one already.
     #[expect(deprecated, reason = "it only lacks post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let (scheme, rest) = url.split_once("://").unwrap_or(("redis", url));
-    // Part of such a password would be taken for the address, and shown.
+    // With a bare / ? or # in a password, part of it would be taken for the address, and shown.
     let login = rest.rsplit_once('@').unwrap_or_default().0;
     let server = format!("{scheme}://{rest}").into_connection_info().ok();
     let server = server.filter(|_| !login.contains(['/', '?']) && !rest.contains('#'));

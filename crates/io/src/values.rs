@@ -17,7 +17,7 @@ pub fn reply(values: Vec<Value>) -> StoreReply {
     StoreReply::answered(values.into_iter().map(value).collect())
 }
 
-/// The crate's parser has bounded its depth.
+/// The recursion is bounded, because the `redis` crate's parser limits how deeply values nest.
 fn value(theirs: Value) -> RedisValue {
     match theirs {
         Value::Nil => RedisValue::Nil,

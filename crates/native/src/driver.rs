@@ -18,15 +18,18 @@ use idempotency_io::Pool;
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
-use crate::abi::{Alarm, Level, Stat, contain, log};
+use crate::abi::{Alarm, LogLevel, MetricId, catch_panic, log};
 use crate::metrics::Metrics;
 use crate::{guard, lock, now};
 
-/// After this many, Envoy gets to poll its sockets, so that work which has started finishes while
-/// it is still in the processor's cache.
+/// A pump stops after this many commands for streams, so that Envoy can poll its sockets. Work that
+/// has started then finishes while it is still in the processor's cache.
 const STREAM_ACTIONS: usize = 12;
-/// A pump that had to wait goes on for this part of its wait, or other traffic could starve it.
-const WAIT_PER_SHARE: Millis = 3;
+/// If other traffic has kept a pump waiting, it goes on for that time divided by this. Otherwise
+/// such traffic could starve keyed requests.
+const WAIT_DIVISOR: Millis = 3;
+
+pub const NO_OPEN_STREAM: &str = "every request that wanted it has left";
 
 /// What a driver needs of the streams that are open on its thread. One that has closed is ignored.
 pub trait Streams: Sync {
@@ -42,11 +45,11 @@ pub trait Streams: Sync {
         callout: Callout,
     ) -> Result<(), &'static str>;
 
-    /// For the stream's access log.
+    /// Keeps a record's id or an outcome for its stream's access log.
     fn note(&self, report: Report);
 
     /// Envoy takes a histogram's values only through a stream.
-    fn record(&self, id: StreamId, histogram: Stat, value: u64);
+    fn record(&self, id: StreamId, histogram: MetricId, value: u64);
 }
 
 pub struct Driver {
@@ -66,10 +69,11 @@ struct DriverState {
     lender: Option<StreamId>,
     /// Lookups whose stream has closed. Others may be waiting for the answer.
     stranded: Vec<(CallTicket, Callout)>,
-    /// It keeps this driver alive until the worker is idle.
+    /// The task that ticks. It holds this driver until the worker is idle, after a reload too.
     ticker: Option<AbortHandle>,
-    /// As the gauges have it.
+    /// The load that the gauges last showed.
     load: Load,
+    /// When the last pump stopped, if it left commands undone.
     cut_short_at: Option<Millis>,
 }
 
@@ -78,7 +82,7 @@ struct Mailbox {
     replies: Vec<Mail>,
     tick: bool,
     alarm: Option<Alarm>,
-    pump: Pump,
+    pump: PumpState,
 }
 
 enum Mail {
@@ -87,21 +91,22 @@ enum Mail {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Pump {
+enum PumpState {
     #[default]
     Stopped,
+    /// The alarm has been rung.
     Due,
     Running,
-    /// There is more to do. The alarm will come when Envoy has done what the last pump left it.
+    /// The last pump left work undone, and has rung the alarm so that Envoy gets a turn first.
     Yielding,
 }
 
 impl Mailbox {
-    /// False if no stream is open.
+    /// Asks for a pump on Envoy's thread, unless one is coming. False if no stream is open.
     fn ring(&mut self) -> bool {
-        if let (Some(alarm), Pump::Stopped) = (&self.alarm, self.pump) {
+        if let (Some(alarm), PumpState::Stopped) = (&self.alarm, self.pump) {
             alarm.ring();
-            self.pump = Pump::Due;
+            self.pump = PumpState::Due;
         }
         self.alarm.is_some()
     }
@@ -134,7 +139,7 @@ impl Driver {
         })
     }
 
-    /// Before the worker hears of it.
+    /// Call this before the worker hears of the stream.
     pub fn open(&self, stream: StreamId) {
         let mut state = lock(&self.state);
         state.open_streams.insert(stream);
@@ -156,6 +161,7 @@ impl Driver {
         answer
     }
 
+    /// `lookups` are the callouts that end unanswered with the stream. Another stream repeats them.
     pub fn close(
         self: &Arc<Self>,
         stream: StreamId,
@@ -180,6 +186,7 @@ impl Driver {
         self.post(|mailbox| mailbox.replies.push(Mail::Lookup(ticket, reply)));
     }
 
+    /// Puts something in the mailbox, and sees that it is read. Any thread may call this.
     fn post(self: &Arc<Self>, put: impl FnOnce(&mut Mailbox)) {
         let mut mailbox = lock(&self.mailbox);
         put(&mut mailbox);
@@ -197,27 +204,29 @@ impl Driver {
         state.lender = state.open_streams.last().copied();
         let mut mailbox = lock(&self.mailbox);
         mailbox.alarm = state.lender.and_then(|id| self.streams.alarm(id));
-        // What the last one was to bring will never come.
-        if matches!(mailbox.pump, Pump::Due | Pump::Yielding) {
-            mailbox.pump = Pump::Stopped;
+        // The old alarm was rung, but its stream has closed, so it will never go off.
+        if matches!(mailbox.pump, PumpState::Due | PumpState::Yielding) {
+            mailbox.pump = PumpState::Stopped;
             mailbox.ring();
         }
     }
 
-    /// On Envoy's thread, and inside no other hook.
+    /// The alarm has gone off. This runs on Envoy's thread, and inside no other hook.
     pub fn pump(self: &Arc<Self>) {
-        if std::mem::replace(&mut lock(&self.mailbox).pump, Pump::Running) == Pump::Yielding {
-            lock(&self.mailbox).pump = Pump::Stopped;
+        if std::mem::replace(&mut lock(&self.mailbox).pump, PumpState::Running)
+            == PumpState::Yielding
+        {
+            lock(&self.mailbox).pump = PumpState::Stopped;
             // Rung from this thread, the alarm would come before Envoy polls its sockets.
             let driver = Arc::clone(self);
-            (self.runtime).spawn(async move { contain(|| driver.post(|_| {})) });
+            (self.runtime).spawn(async move { catch_panic(|| driver.post(|_| {})) });
             return;
         }
-        let is_done = contain(|| self.carry_out_commands()).unwrap_or(true);
+        let is_done = catch_panic(|| self.carry_out_commands()).unwrap_or(true);
         let mut mailbox = lock(&self.mailbox);
-        mailbox.pump = Pump::Stopped;
+        mailbox.pump = PumpState::Stopped;
         if (!is_done || mailbox.tick || !mailbox.replies.is_empty()) && mailbox.ring() {
-            mailbox.pump = Pump::Yielding;
+            mailbox.pump = PumpState::Yielding;
         }
     }
 
@@ -242,8 +251,7 @@ impl Driver {
                 command => {
                     self.streams.perform(command);
                     actions += 1;
-                    goes_on &=
-                        actions < STREAM_ACTIONS || now() < started + waited / WAIT_PER_SHARE;
+                    goes_on &= actions < STREAM_ACTIONS || now() < started + waited / WAIT_DIVISOR;
                 }
             }
         }
@@ -266,9 +274,9 @@ impl Driver {
         Some((command?, state.lender))
     }
 
-    /// No stream is open, and none can be while the state is locked.
+    /// Pumps on the calling thread. No stream is open, and none can open while the state is locked.
     fn pump_alone(self: &Arc<Self>, state: &mut DriverState) {
-        const UNASKED: Reply = Reply::NotSent("every request that wanted it has left");
+        const UNASKED: Reply = Reply::NotSent(NO_OPEN_STREAM);
         self.read_mail(state);
         for (ticket, _) in std::mem::take(&mut state.stranded) {
             state.worker.on_reply(now(), ticket, UNASKED);
@@ -324,7 +332,7 @@ impl Driver {
         let ticker = self.runtime.spawn(async move {
             loop {
                 tokio::time::sleep(Duration::from_millis(TICK)).await;
-                contain(|| driver.post(|mailbox| mailbox.tick = true));
+                catch_panic(|| driver.post(|mailbox| mailbox.tick = true));
             }
         });
         state.ticker = Some(ticker.abort_handle());
@@ -346,13 +354,13 @@ impl Driver {
                 Report::Record(..) | Report::Outcome { .. } => self.streams.note(report),
                 Report::Count { counter, tally } => self.metrics.count(counter, tally),
                 Report::StoreLatency(span) => {
-                    if let Some((lender, histogram)) = state.lender.zip(self.metrics.store_latency)
-                    {
+                    let histogram = self.metrics.ids.store_latency;
+                    if let Some((lender, histogram)) = state.lender.zip(histogram) {
                         self.streams.record(lender, histogram, span);
                     }
                 }
                 Report::MemoryStoreUsedPercent(used) => self.metrics.set_memory_store(used),
-                Report::Warning(line) => log(Level::Warn, &line),
+                Report::Warning(line) => log(LogLevel::Warn, &line),
             }
         }
     }

@@ -1,4 +1,5 @@
-//! The network filter: the core's guard on one connection, and the pins that its requests put in.
+//! The network filter. It shows one connection's bytes to the core's guard, and does what that says.
+//! A request holds a [`GuardPin`] for as long as its client's leaving must be hidden.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::{Rc, Weak};
@@ -6,50 +7,52 @@ use std::rc::{Rc, Weak};
 use idempotency_core::guard::{Guard, Posture, candidates};
 use rustc_hash::FxHashMap;
 
-use crate::abi::{Alarm, Connection, Direction, Stream};
+use crate::abi::{Alarm, Direction, EnvoyConnection, EnvoyStream};
 use crate::now;
 use crate::properties::connection_id;
 
 thread_local! {
     /// By Envoy's id, which is all that a stream knows of its connection.
-    static OPEN: RefCell<FxHashMap<u64, Rc<Guarded>>> = RefCell::default();
-    static STALLED: RefCell<FxHashMap<u64, Weak<Guarded>>> = RefCell::default();
-    /// What the codec is reading now, if that opens HTTP/2 streams.
-    static OPENING: RefCell<Option<Rc<Opening>>> = const { RefCell::new(None) };
+    static OPEN: RefCell<FxHashMap<u64, Rc<GuardedConnection>>> = RefCell::default();
+    /// Those whose input waits for a place among the open streams. Each tick tries them again.
+    static STALLED: RefCell<FxHashMap<u64, Weak<GuardedConnection>>> = RefCell::default();
+    /// The HTTP/2 streams that the codec is opening now.
+    static NEW_STREAMS: RefCell<Option<Rc<NewStreams>>> = const { RefCell::new(None) };
 }
 
-/// The HTTP/2 streams of one read. Envoy tells a filter no stream id, but makes them in order.
-struct Opening {
+/// The HTTP/2 streams that one read opens. Envoy tells a filter no stream id, but makes the filters
+/// in the streams' order, so counting them matches the two.
+struct NewStreams {
     connection: u64,
     streams: Vec<u32>,
     filters: Cell<usize>,
 }
 
-/// Which of those streams' filters this is.
-pub struct Place(Rc<Opening>, usize);
+/// A filter's place among those that Envoy made for the new streams of one read.
+pub struct StreamPosition(Rc<NewStreams>, usize);
 
-impl Place {
+impl StreamPosition {
     /// For a filter that is being made.
-    pub fn of(stream: &Stream) -> Option<Self> {
-        let opening = OPENING.with_borrow(Clone::clone)?;
-        if connection_id(stream).is_some_and(|id| id != opening.connection) {
+    pub fn of(stream: &EnvoyStream) -> Option<Self> {
+        let new_streams = NEW_STREAMS.with_borrow(Clone::clone)?;
+        if connection_id(stream).is_some_and(|id| id != new_streams.connection) {
             return None;
         }
-        let index = opening.filters.replace(opening.filters.get() + 1);
-        Some(Self(opening, index))
+        let index = new_streams.filters.replace(new_streams.filters.get() + 1);
+        Some(Self(new_streams, index))
     }
 }
 
-pub struct Guarded {
-    pub connection: Connection,
+pub struct GuardedConnection {
+    pub connection: EnvoyConnection,
     id: Cell<u64>,
     guard: RefCell<Guard>,
     posture: Cell<Posture>,
     alarm: OnceCell<Option<Alarm>>,
 }
 
-impl Guarded {
-    pub fn new(connection: Connection) -> Self {
+impl GuardedConnection {
+    pub fn new(connection: EnvoyConnection) -> Self {
         Self {
             connection,
             id: u64::MAX.into(),
@@ -70,10 +73,11 @@ impl Guarded {
         let _ = OPEN.try_with(|open| open.borrow_mut().remove(&self.id.get()));
     }
 
+    /// Like `on_open` and `on_write`, this returns whether the next filter is to run.
     pub fn on_read(self: &Rc<Self>, end: bool) -> bool {
         let mut guard = self.guard.borrow_mut();
         if guard.is_http1() && !end {
-            OPENING.take();
+            NEW_STREAMS.take();
             return true;
         }
         let edited = (self.connection).look(Direction::Read, |pieces| guard.on_read(now(), pieces));
@@ -106,7 +110,8 @@ impl Guarded {
         !has_left
     }
 
-    /// Runs the codec, so it must not be called from inside it.
+    /// Gives the codec the input that was held back. That runs the codec, so this must not be
+    /// called from inside it.
     pub fn catch_up(self: &Rc<Self>) {
         let input = self.guard.borrow_mut().take_input(now());
         if !input.is_empty() {
@@ -127,8 +132,8 @@ impl Guarded {
 
     fn announce_streams(&self) {
         let streams = self.guard.borrow_mut().take_opened();
-        OPENING.set((!streams.is_empty()).then(|| {
-            Rc::new(Opening {
+        NEW_STREAMS.set((!streams.is_empty()).then(|| {
+            Rc::new(NewStreams {
                 connection: self.id.get(),
                 streams,
                 filters: 0.into(),
@@ -136,7 +141,7 @@ impl Guarded {
         }));
     }
 
-    /// Envoy reads the first of these when it does the second.
+    /// Half-close is set first, because Envoy looks at it when reading stops or starts.
     fn take_posture(self: &Rc<Self>) {
         let guard = self.guard.borrow();
         let (new, is_stalled) = (guard.posture(), guard.is_stalled());
@@ -156,36 +161,34 @@ impl Guarded {
 
 /// A connection stalls only while a request is pinned, and that request's worker is ticking.
 pub fn on_tick() {
-    let stalled = STALLED.take().into_values();
-    stalled
-        .filter_map(|it| it.upgrade())
-        .for_each(|it| it.catch_up());
+    for guarded in STALLED.take().values().filter_map(Weak::upgrade) {
+        guarded.catch_up();
+    }
 }
 
 /// Until it is dropped, the connection's guard hides this request's client leaving.
-pub struct Pin {
-    guarded: Rc<Guarded>,
+pub struct GuardPin {
+    guarded: Rc<GuardedConnection>,
     streams: Vec<u32>,
 }
 
-impl Pin {
+impl GuardPin {
     /// `None` if the connection has no guard.
-    pub fn new(stream: &Stream, place: Option<&Place>) -> Option<Self> {
+    pub fn new(stream: &EnvoyStream, position: Option<&StreamPosition>) -> Option<Self> {
         let id = connection_id(stream)?;
         let guarded = OPEN.with_borrow(|open| open.get(&id).cloned())?;
-        let streams =
-            place
-                .filter(|place| place.0.connection == id)
-                .map(|Place(opening, index)| {
-                    candidates(&opening.streams, opening.filters.get(), *index).to_vec()
-                });
-        let streams = streams.unwrap_or_default();
+        let streams = match position {
+            Some(StreamPosition(new, index)) if new.connection == id => {
+                candidates(&new.streams, new.filters.get(), *index).to_vec()
+            }
+            _ => Vec::new(),
+        };
         guarded.guard.borrow_mut().pin(&streams);
         guarded.take_posture();
         Some(Self { guarded, streams })
     }
 
-    /// Drops it, and passes on what it hid at once. See [`Guarded::catch_up`].
+    /// Drops it, and passes on what it hid at once. See [`GuardedConnection::catch_up`].
     pub fn release(self) {
         let guarded = Rc::clone(&self.guarded);
         drop(self);
@@ -193,7 +196,7 @@ impl Pin {
     }
 }
 
-impl Drop for Pin {
+impl Drop for GuardPin {
     fn drop(&mut self) {
         let mut guard = self.guarded.guard.borrow_mut();
         guard.unpin(&self.streams);

@@ -36,7 +36,7 @@ fn now() -> Millis {
     START.elapsed().as_millis() as Millis
 }
 
-/// A panic has failed its own request. The others go on.
+/// Ignores poisoning: a panic has failed its own request, and the others must go on.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

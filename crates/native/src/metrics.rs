@@ -3,68 +3,59 @@
 use std::sync::Mutex;
 
 use idempotency_core::config::Config;
-use idempotency_core::{Counter, Load, Tally, metric_names};
-use rustc_hash::FxHashMap;
+use idempotency_core::metric_names::MetricIds;
+use idempotency_core::{Counter, Load, Tally};
 
-use crate::abi::{Kind, Stat, Stats};
+use crate::abi::{MetricId, MetricScope};
 use crate::lock;
 
 pub struct Metrics {
-    /// With the workers' part of each gauge. `None` once Envoy has dropped the config.
-    stats: Mutex<Option<(Stats, [i64; 4])>>,
-    counters: FxHashMap<(Counter, Tally), Stat>,
-    gauges: [Option<Stat>; 4],
-    memory_store: Option<Stat>,
-    pub store_latency: Option<Stat>,
+    pub ids: MetricIds<MetricId>,
+    /// With how much this config has added to each gauge. `None` once Envoy has dropped the config.
+    scope: Mutex<Option<(MetricScope, [i64; 4])>>,
 }
 
 impl Metrics {
-    pub fn new(stats: Stats, config: &Config) -> Self {
-        let counters = metric_names::counters(config);
-        let define =
-            |(counter, name): (_, String)| Some((counter, stats.define(Kind::Counter, &name)?));
+    pub fn new(scope: MetricScope, config: &Config) -> Self {
         Self {
-            counters: counters.filter_map(define).collect(),
-            gauges: metric_names::GAUGES.map(|name| stats.define(Kind::Gauge, name)),
-            memory_store: stats.define(Kind::Gauge, metric_names::MEMORY_STORE),
-            store_latency: stats.define(Kind::Histogram, metric_names::STORE_LATENCY),
-            stats: Mutex::new(Some((stats, [0; 4]))),
+            ids: MetricIds::define(config, |kind, name| scope.define(kind, name)),
+            scope: Mutex::new(Some((scope, [0; 4]))),
         }
     }
 
     pub fn count(&self, counter: Counter, tally: Tally) {
-        if let Some(id) = self.counters.get(&(counter, tally))
-            && let Some((stats, _)) = &*lock(&self.stats)
+        if let Some(id) = self.ids.counters.get(&(counter, tally))
+            && let Some((scope, _)) = &*lock(&self.scope)
         {
-            stats.count(*id, 1);
+            scope.count(*id);
         }
     }
 
     pub fn set_memory_store(&self, used_percent: u64) {
-        if let (Some(id), Some((stats, _))) = (self.memory_store, &*lock(&self.stats)) {
-            stats.set(id, used_percent);
+        if let (Some(id), Some((scope, _))) = (self.ids.memory_store, &*lock(&self.scope)) {
+            scope.set(id, used_percent);
         }
     }
 
-    /// One worker's load has changed.
+    /// Moves the gauges by the change in one worker's load.
     pub fn follow(&self, old: Load, new: Load) {
         if old != new
-            && let Some((stats, sums)) = &mut *lock(&self.stats)
+            && let Some((scope, sums)) = &mut *lock(&self.scope)
         {
             let changes = old.gauges().into_iter().zip(new.gauges());
-            for ((id, sum), (old, new)) in self.gauges.iter().zip(sums).zip(changes) {
+            for ((id, sum), (old, new)) in self.ids.gauges.iter().zip(sums).zip(changes) {
                 let change = new as i64 - old as i64;
                 *sum += change;
-                id.iter().for_each(|id| stats.shift(*id, change));
+                id.iter().for_each(|id| scope.shift(*id, change));
             }
         }
     }
 
     /// The next config has the same gauges, so this one's part must not stay in them.
     pub fn close(&self) {
-        if let Some((stats, sums)) = lock(&self.stats).take() {
-            for (id, sum) in self.gauges.iter().zip(sums) {
-                id.iter().for_each(|id| stats.shift(*id, -sum));
+        if let Some((scope, sums)) = lock(&self.scope).take() {
+            for (id, sum) in self.ids.gauges.iter().zip(sums) {
+                id.iter().for_each(|id| scope.shift(*id, -sum));
             }
         }
     }

@@ -9,7 +9,7 @@ use idempotency_core::{Report, Setup, Worker};
 use idempotency_io::{Pool, Servers};
 use thread_local::ThreadLocal;
 
-use crate::abi::{Level, Stats, log};
+use crate::abi::{LogLevel, MetricScope, log};
 use crate::driver::{Driver, Streams};
 use crate::metrics::Metrics;
 use crate::shared_data::ProcessMemory;
@@ -32,22 +32,20 @@ fn environment(name: &str) -> Option<String> {
 }
 
 impl Plugin {
-    pub fn load(settings: &[u8], stats: Stats) -> Result<Self, ConfigError> {
+    pub fn load(settings: &[u8], stats: MetricScope) -> Result<Self, ConfigError> {
         let config = Arc::new(Config::parse_for(Module::Native, settings)?);
         let servers = match &config.store {
             Store::Redis(redis) => Some(Arc::new(Servers::new(redis, &environment)?)),
             _ => None,
         };
-        // So that a missing secret is found now, and not by a request.
+        // A worker is made and dropped, so that a missing secret is found now and not by a request.
         let mut trial = worker(&config)?;
         while let Some(Report::Warning(line)) = trial.next_report() {
-            log(Level::Warn, &line);
+            log(LogLevel::Warn, &line);
         }
         let version = env!("CARGO_PKG_VERSION");
-        log(
-            Level::Info,
-            &format!("envoy-idempotency {version} started as filter"),
-        );
+        let greeting = format!("envoy-idempotency {version} started as filter");
+        log(LogLevel::Info, &greeting);
         Ok(Self {
             key_headers: config.key_headers(),
             buffer_limit: config.largest_body() as u64 + 1,
@@ -59,7 +57,7 @@ impl Plugin {
         })
     }
 
-    /// The calling thread's.
+    /// The calling thread's driver, which is made at its first keyed request.
     pub fn driver(&self, streams: &'static dyn Streams) -> Result<&Arc<Driver>, String> {
         self.drivers.get_or_try(|| {
             let runtime =
@@ -71,18 +69,13 @@ impl Plugin {
                 (Some(servers), Store::Redis(redis)) => Some(Pool::new(Arc::clone(servers), redis)),
                 _ => None,
             };
-            Ok(Driver::new(
-                worker,
-                streams,
-                redis,
-                Arc::clone(&self.metrics),
-                runtime,
-            ))
+            let metrics = Arc::clone(&self.metrics);
+            Ok(Driver::new(worker, streams, redis, metrics, runtime))
         })
     }
 }
 
-/// A driver stays until its last write is done.
+/// Drivers can outlive the plugin, until their last write is done. They must not touch its stats.
 impl Drop for Plugin {
     fn drop(&mut self) {
         self.metrics.close();

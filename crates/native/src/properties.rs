@@ -9,24 +9,25 @@ use idempotency_core::model::caller::METADATA_COPY;
 use idempotency_core::model::{Properties, Responder, UnreadableProperty, Value};
 use serde_json::Value as Json;
 
-use crate::abi::{Map, Stream};
+use crate::abi::{EnvoyStream, HeaderMap};
 
+// Envoy's numbers for its attributes, like those in `StreamProperties::attribute`.
 const RESPONSE_CODE_DETAILS: u32 = 16;
 const RESPONSE_FLAGS: u32 = 17;
 const CONNECTION_ID: u32 = 28;
 const UPSTREAM_ATTEMPTS: u32 = 53;
 
-type Read = Result<Option<Value>, UnreadableProperty>;
+type PropertyResult = Result<Option<Value>, UnreadableProperty>;
 
 pub struct StreamProperties<'a> {
-    stream: &'a Stream,
+    stream: &'a EnvoyStream,
     /// The namespace that was read last, and its copy.
     copy: RefCell<Option<(String, Option<Json>)>>,
     advice: RefCell<Option<String>>,
 }
 
 impl<'a> StreamProperties<'a> {
-    pub fn new(stream: &'a Stream) -> Self {
+    pub fn new(stream: &'a EnvoyStream) -> Self {
         Self {
             stream,
             copy: RefCell::default(),
@@ -34,41 +35,37 @@ impl<'a> StreamProperties<'a> {
         }
     }
 
-    /// For the log, if something could not be read.
+    /// What to tell the operator, if something could not be read.
     pub fn advice(self) -> Option<String> {
         self.advice.into_inner()
     }
 
-    fn unreadable(&self, advice: String) -> Read {
+    fn unreadable(&self, advice: String) -> PropertyResult {
         self.advice.replace(Some(advice));
         Err(UnreadableProperty)
     }
 
-    fn metadata(&self, namespace: &str, path: &[&str]) -> Read {
+    fn metadata(&self, namespace: &str, path: &[&str]) -> PropertyResult {
         let member = path.first().copied();
         if !self.stream.has_metadata(namespace, member) {
             return Ok(None);
         }
         let mut copy = self.copy.borrow_mut();
-        copy.take_if(|it| it.0 != namespace);
+        copy.take_if(|(last, _)| last != namespace);
         let (_, copy) = copy.get_or_insert_with(|| {
-            let text = self
-                .stream
-                .filter_state(&[METADATA_COPY, namespace].concat());
-            (
-                namespace.into(),
-                text.and_then(|it| serde_json::from_slice(&it).ok()),
-            )
+            let text = (self.stream).filter_state(&[METADATA_COPY, namespace].concat());
+            let json = text.and_then(|text| serde_json::from_slice(&text).ok());
+            (namespace.into(), json)
         });
         // A copy that lacks the member was made too early.
         let is_whole =
-            |it: &&Json| it.is_object() && member.is_none_or(|name| it.get(name).is_some());
+            |copy: &&Json| copy.is_object() && member.is_none_or(|name| copy.get(name).is_some());
         if let Some(copy) = copy.as_ref().filter(is_whole) {
             let found = path.iter().try_fold(copy, |parent, name| match parent {
                 Json::Array(elements) => elements.get(name.parse::<usize>().ok()?),
                 _ => parent.get(name),
             });
-            return Ok(found.filter(|it| !it.is_null()).map(Value::of_json));
+            return Ok(found.filter(|json| !json.is_null()).map(Value::of_json));
         }
         if let [member] = path
             && let Some(text) = self.stream.metadata_text(namespace, member)
@@ -83,12 +80,10 @@ impl<'a> StreamProperties<'a> {
         ))
     }
 
-    /// Several lines are one value.
-    fn header(&self, name: &str) -> Read {
-        let headers = self
-            .stream
-            .headers(Map::Request)
-            .ok_or(UnreadableProperty)?;
+    /// A repeated header is joined with commas, as Envoy joins it for Wasm.
+    fn header(&self, name: &str) -> PropertyResult {
+        let headers = self.stream.headers(HeaderMap::Request);
+        let headers = headers.ok_or(UnreadableProperty)?;
         let name = match name.to_ascii_lowercase() {
             host if host == "host" => ":authority".into(),
             other => other,
@@ -97,9 +92,9 @@ impl<'a> StreamProperties<'a> {
         Ok((!lines.is_empty()).then(|| Value::Text(lines.join(&b','))))
     }
 
-    fn attribute(&self, group: &str, name: &str) -> Read {
+    fn attribute(&self, group: &str, name: &str) -> PropertyResult {
         let text = |id| self.stream.text(id).map(Value::Text);
-        let integer = |id| self.stream.integer(id).map(|it| Value::Integer(it as i64));
+        let integer = |id| Some(Value::Integer(self.stream.integer(id)? as i64));
         Ok(match (group, name) {
             ("request", "path") => text(0),
             ("request", "url_path") => text(1),
@@ -129,7 +124,7 @@ impl<'a> StreamProperties<'a> {
 }
 
 impl Properties for StreamProperties<'_> {
-    fn get(&self, path: &[&str]) -> Read {
+    fn get(&self, path: &[&str]) -> PropertyResult {
         match path {
             ["metadata", "filter_metadata", namespace, path @ ..] => self.metadata(namespace, path),
             ["request", "headers", name] => self.header(name),
@@ -151,12 +146,12 @@ impl Properties for StreamProperties<'_> {
     }
 }
 
-pub fn connection_id(stream: &Stream) -> Option<u64> {
+pub fn connection_id(stream: &EnvoyStream) -> Option<u64> {
     stream.integer(CONNECTION_ID)
 }
 
 /// Who made the response that is passing.
-pub fn responder(stream: &Stream) -> Responder {
+pub fn responder(stream: &EnvoyStream) -> Responder {
     if stream.text(RESPONSE_CODE_DETAILS).as_deref() == Some(b"via_upstream") {
         return Responder::Service;
     }

@@ -1,4 +1,4 @@
-//! The process's memory, for the memory store. It outlasts a reload.
+//! Where the memory store keeps its records: one map for the process, which outlasts a reload.
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};

@@ -1,4 +1,8 @@
-//! The filter's root context. It owns every callout and timer, because a stream's would end with it.
+//! Drives the core's worker from the filter's root context. The root owns every callout and timer,
+//! because a stream's own would end with its client.
+//!
+//! A stream's callback only reports to the worker, and **wakes** the root by a message on its shared
+//! queue. The root then **pumps**: it carries out the worker's commands.
 
 mod perform;
 
@@ -9,12 +13,11 @@ use idempotency_core::config::{Config, ConfigError, Store};
 use idempotency_core::model::{Millis, Reply, Response, StreamId, TICK};
 use idempotency_core::{CallTicket, Command, Purpose, Setup, Worker};
 use proxy_wasm::hostcalls;
-use proxy_wasm::types::MapType;
-use proxy_wasm::types::{Action, StreamType};
+use proxy_wasm::types::{Action, MapType, StreamType};
 use rustc_hash::FxHashMap;
 
 use super::abi;
-use super::handover::Message;
+use super::handover::BodyMessage;
 use super::metrics::Metrics;
 use super::shared_data::EnvoySharedData;
 use crate::wire::store_calls::{ReplyReader, StoreCallouts};
@@ -22,36 +25,39 @@ use crate::wire::store_calls::{ReplyReader, StoreCallouts};
 /// Envoy runs a callback's replies and resumes nested, each inside the one before. Too many at once
 /// would overflow the VM's stack, and a few are written out while still in the processor's cache.
 const MAX_STREAM_ACTIONS: usize = 8;
-/// A reply on its way out is in no budget, so large ones must not gather in the VM. A reply counts
-/// as one more action for each of these in its body, and a forward that brings one is not batched.
+/// No memory budget counts a response on its way out, so large ones must not pile up in the VM. Each
+/// this many bytes of one count as an action, and a callout that brings one is pumped at once.
 const LARGE_BODY: usize = 256 << 10;
 
 pub struct Driver {
     pub worker: Worker,
-    /// Each stream's local reply that is on its way must be turned into this, and whether it is an error.
+    /// The response that is to replace each stream's placeholder, and whether it keeps the headers
+    /// that Envoy adds to its own replies.
     pub replies: FxHashMap<StreamId, (Response, bool)>,
     key_headers: Option<Vec<String>>,
     /// Whether the last request was keyed, and so the next probably is.
     pub expects_key: bool,
+    /// Brings wake-ups, and bodies from a reader.
     pub queue: u32,
     root: u32,
     /// The context that host calls apply to.
     effective: u32,
     clock: Millis,
     metrics: Metrics,
-    /// By Envoy's token.
-    calls: FxHashMap<u32, OpenCall>,
+    /// The callouts that are out, by Envoy's token.
+    calls: FxHashMap<u32, CalloutOwner>,
     /// `None` with the memory store, which makes no calls.
     store: Option<StoreCallouts>,
-    /// Paused only until the next wake-up.
+    /// What [`Self::pass_by_resuming`] has paused.
     to_resume: Vec<(StreamId, StreamType)>,
     woken: bool,
     ticking: bool,
+    /// A reload has replaced this root, which stays until its records are settled.
     retiring: bool,
 }
 
 /// Who is waiting for a callout's reply.
-enum OpenCall {
+enum CalloutOwner {
     Exchange(CallTicket),
     /// With the call's serial number.
     Store(u64, ReplyReader),
@@ -60,11 +66,9 @@ enum OpenCall {
 impl Driver {
     pub fn new(root: u32, config: Config) -> Result<Self, ConfigError> {
         let (mut seed, mut name) = ([0; 32], [0; 16]);
-        getrandom::fill(&mut seed)
-            .and_then(|()| getrandom::fill(&mut name))
-            .map_err(|error| {
-                ConfigError::new("", format!("the host gives no random bytes: {error}"))
-            })?;
+        let lacks = |what: String| ConfigError::new("", format!("the host gives no {what}"));
+        let filled = getrandom::fill(&mut seed).and_then(|()| getrandom::fill(&mut name));
+        filled.map_err(|error| lacks(format!("random bytes: {error}")))?;
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let config = Arc::new(config);
         let environment = &|name: &str| std::env::var(name).ok();
@@ -79,11 +83,9 @@ impl Driver {
             seed,
             unix_offset: (unix_time.as_millis() as Millis).wrapping_sub(abi::now()),
         })?;
-        // A queue wakes only the last root to register its name.
+        // A queue wakes only the last root to register its name, so each root has a random one.
         let queue = hostcalls::register_shared_queue(&format!("idempotency {}", hex::encode(name)))
-            .map_err(|status| {
-                ConfigError::new("", format!("the host gives no queue: {status:?}"))
-            })?;
+            .map_err(|status| lacks(format!("queue: {status:?}")))?;
 
         let mut driver = Self {
             worker,
@@ -137,8 +139,9 @@ impl Driver {
         }
     }
 
-    /// Lets a piece of a tunnel through. Once a piece has been paused, Envoy before 1.39 moves the
-    /// next into its buffer, where it would stay if it were only continued.
+    /// Lets a piece of an upgraded stream through, by pausing it until the next wake-up. Once one
+    /// piece has been paused, Envoy before 1.39 moves later ones into its buffer, and only a resume
+    /// gets them out.
     pub fn pass_by_resuming(&mut self, stream: StreamId, side: StreamType) -> Action {
         if !self.to_resume.contains(&(stream, side)) {
             self.to_resume.push((stream, side));
@@ -170,7 +173,7 @@ impl Driver {
         let now = self.enter_root();
         self.woken = false;
         while let Some(bytes) = abi::dequeue(self.queue) {
-            if let Ok(Message { stream, chunk, end }) = postcard::from_bytes(&bytes) {
+            if let Ok(BodyMessage { stream, chunk, end }) = postcard::from_bytes(&bytes) {
                 (self.worker).on_request_body(now, stream.into(), chunk.to_vec(), end);
             }
         }
@@ -201,8 +204,8 @@ impl Driver {
     pub fn on_reply(&mut self, token: u32, reply: Reply) {
         let now = self.enter_root();
         let ticket = match self.calls.remove(&token) {
-            Some(OpenCall::Exchange(ticket)) => ticket,
-            Some(OpenCall::Store(serial, reader)) => {
+            Some(CalloutOwner::Exchange(ticket)) => ticket,
+            Some(CalloutOwner::Store(serial, reader)) => {
                 self.worker.on_store_reply(now, serial, reader.read(reply));
                 return self.pump(now);
             }
@@ -233,8 +236,8 @@ impl Driver {
 
     fn set_ticking(&mut self, ticking: bool) {
         if std::mem::replace(&mut self.ticking, ticking) != ticking {
-            let _ =
-                hostcalls::set_tick_period(Duration::from_millis(if ticking { TICK } else { 0 }));
+            let period = if ticking { TICK } else { 0 };
+            let _ = hostcalls::set_tick_period(Duration::from_millis(period));
         }
     }
 
@@ -261,7 +264,8 @@ impl Driver {
         self.flush_metrics();
     }
 
-    /// Envoy may destroy a retired root without a word, and its share of the gauges would stay.
+    /// A retired root reports no load. Envoy may destroy it without a word, and its share of the
+    /// gauges would stay for ever.
     fn flush_metrics(&mut self) {
         let load = (!self.retiring).then(|| self.worker.load());
         self.metrics.flush(load.unwrap_or_default());

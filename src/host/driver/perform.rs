@@ -4,19 +4,18 @@ use idempotency_core::model::{Millis, Reply, Response, StreamId};
 use idempotency_core::store::redis::{StoreCall, StoreReply};
 use idempotency_core::{Command, HeaderEdits, Report};
 use proxy_wasm::hostcalls;
-use proxy_wasm::types::{MapType, Status, StreamType};
+use proxy_wasm::types::{MapType, StreamType};
 
-use super::{Driver, OpenCall};
+use super::{CalloutOwner, Driver};
 use crate::host::abi;
+use crate::host::metrics::record;
 
 impl Driver {
     pub(super) fn perform(&mut self, now: Millis, command: Command) {
         match command {
             Command::Call(ticket, callout) => match abi::call(&callout) {
-                Ok(token) => drop(self.calls.insert(token, OpenCall::Exchange(ticket))),
-                Err(status) => {
-                    (self.worker).on_reply(now, ticket, Reply::NotSent(refusal_cause(status)))
-                }
+                Ok(token) => drop(self.calls.insert(token, CalloutOwner::Exchange(ticket))),
+                Err(cause) => self.worker.on_reply(now, ticket, Reply::NotSent(cause)),
             },
             Command::CallStore(serial, call) => {
                 if let Err(cause) = self.call_store(serial, &call) {
@@ -37,14 +36,16 @@ impl Driver {
     fn call_store(&mut self, serial: u64, call: &StoreCall) -> Result<(), &'static str> {
         let store = self.store.as_ref().ok_or("no Redis in the settings")?;
         let (callout, reader) = store.encode(call)?;
-        let token = abi::call(&callout).map_err(refusal_cause)?;
-        self.calls.insert(token, OpenCall::Store(serial, reader));
+        let token = abi::call(&callout)?;
+        self.calls
+            .insert(token, CalloutOwner::Store(serial, reader));
         Ok(())
     }
 
     fn reply(&mut self, stream: StreamId, response: Response, is_local: bool) {
         if self.act_for(stream) {
-            // Envoy would alter the real reply. The filter's response callbacks put it in.
+            // Envoy would add to the real response, or rewrite it. So it gets a placeholder, which
+            // the filter replaces as it passes back through the response callbacks.
             let placeholder = (!response.body.is_empty()).then_some(&b"-"[..]);
             let _ = hostcalls::send_http_response(response.status.into(), Vec::new(), placeholder);
             self.replies.insert(stream, (response, is_local));
@@ -67,14 +68,15 @@ impl Driver {
                     self.note(stream, "idempotency.outcome", outcome.as_bytes());
                 }
                 Report::Count { counter, tally } => self.metrics.count(counter, tally),
-                Report::StoreLatency(span) => self.metrics.record_store_latency(span),
-                Report::MemoryStoreUsedPercent(used) => self.metrics.record_memory_store(used),
+                Report::StoreLatency(span) => record(self.metrics.ids.store_latency, span),
+                Report::MemoryStoreUsedPercent(used) => record(self.metrics.ids.memory_store, used),
                 Report::Warning(line) => log::warn!("{line}"),
             }
         }
         any
     }
 
+    /// Sets filter state for the stream's access log.
     fn note(&mut self, stream: StreamId, name: &str, value: &[u8]) {
         if self.act_for(stream) {
             abi::set_filter_state(name, value);
@@ -85,20 +87,13 @@ impl Driver {
         stream.try_into().is_ok_and(|context| self.act_as(context))
     }
 
-    /// False if the context is gone. Envoy forgets the choice when the callback ends.
+    /// Makes host calls apply to this context. False if it is gone. Envoy forgets the choice
+    /// when the callback ends.
     pub(super) fn act_as(&mut self, context: u32) -> bool {
         if self.effective != context && hostcalls::set_effective_context(context).is_ok() {
             self.effective = context;
         }
         self.effective == context
-    }
-}
-
-/// Why Envoy refused to start a callout.
-fn refusal_cause(status: Status) -> &'static str {
-    match status {
-        Status::BadArgument => "no cluster of that name",
-        _ => "no healthy endpoint, or an open circuit breaker",
     }
 }
 

@@ -9,10 +9,13 @@ use std::sync::Arc;
 
 use idempotency_core::model::{Reply, Response};
 
-use super::{Bytes, Connection, Level, Line, Pointer, Stats, Stream, Verdict};
-use super::{contain, copy_lines, copy_pieces, log, slice};
+use super::{
+    EnvoyConnection, EnvoyStream, HookAction, LogLevel, MetricScope, RawBytes, RawHeader,
+    RawPointer,
+};
+use super::{catch_panic, copy_lines, copy_pieces, log, slice};
 use crate::filter::Filter;
-use crate::guard::Guarded;
+use crate::guard::GuardedConnection;
 use crate::plugin::Plugin;
 
 macro_rules! export {
@@ -22,6 +25,8 @@ macro_rules! export {
     )*};
 }
 
+/// Another reference to our filter, since a hook can make Envoy destroy its own.
+///
 /// # Safety
 /// `pointer` is from `Rc::into_raw`, and not yet given up.
 unsafe fn share<T>(pointer: *const T) -> Rc<T> {
@@ -32,21 +37,27 @@ unsafe fn share<T>(pointer: *const T) -> Rc<T> {
 }
 
 /// Runs a stream's hook. If it panics, that stream is reset.
-unsafe fn on_stream(filter: *const Filter, hook: impl FnOnce(&Rc<Filter>) -> Verdict) -> Verdict {
+unsafe fn on_stream(
+    filter: *const Filter,
+    hook: impl FnOnce(&Rc<Filter>) -> HookAction,
+) -> HookAction {
     let filter = unsafe { share(filter) };
-    contain(|| hook(&filter)).unwrap_or_else(|| {
-        log(Level::Error, "a fault in the module has reset a request");
+    catch_panic(|| hook(&filter)).unwrap_or_else(|| {
+        log(LogLevel::Error, "a fault in the module has reset a request");
         filter.stream.reset();
-        Verdict::Discard
+        HookAction::Discard
     })
 }
 
-/// Runs a connection's hook, which says whether the bytes go on. If it panics, that connection is closed.
-unsafe fn on_connection(guarded: *const Guarded, hook: impl FnOnce(&Rc<Guarded>) -> bool) -> u32 {
+/// Runs a connection's hook, which says whether the bytes go on. A panic closes that connection.
+unsafe fn on_connection(
+    guarded: *const GuardedConnection,
+    hook: impl FnOnce(&Rc<GuardedConnection>) -> bool,
+) -> u32 {
     let guarded = unsafe { share(guarded) };
-    let goes_on = contain(|| hook(&guarded)).unwrap_or_else(|| {
+    let goes_on = catch_panic(|| hook(&guarded)).unwrap_or_else(|| {
         log(
-            Level::Error,
+            LogLevel::Error,
             "a fault in the module has closed a connection",
         );
         guarded.connection.close();
@@ -56,30 +67,23 @@ unsafe fn on_connection(guarded: *const Guarded, hook: impl FnOnce(&Rc<Guarded>)
 }
 
 /// For headers and trailers: `Continue` or `StopIteration`.
-fn head_status(verdict: Verdict) -> u32 {
-    u32::from(verdict != Verdict::Continue)
+fn head_status(action: HookAction) -> u32 {
+    u32::from(action != HookAction::Continue)
 }
 
 /// `Continue`, `StopIterationAndWatermark` or `StopIterationNoBuffer`.
-fn body_status(verdict: Verdict) -> u32 {
-    match verdict {
-        Verdict::Continue => 0,
-        Verdict::Pause => 2,
-        Verdict::Discard => 3,
+fn body_status(action: HookAction) -> u32 {
+    match action {
+        HookAction::Continue => 0,
+        HookAction::Pause => 2,
+        HookAction::Discard => 3,
     }
 }
 
-/// Envoy always runs `stream_complete` first, unless the stream never started.
-unsafe fn end_stream(filter: *const Filter) {
-    let filter = unsafe { share(filter) };
-    contain(|| filter.on_close());
-    filter.stream.end();
-}
-
-unsafe fn end_connection(guarded: *const Guarded) {
+unsafe fn end_connection(guarded: *const GuardedConnection) {
     let guarded = unsafe { share(guarded) };
     guarded.connection.end();
-    contain(|| guarded.on_close());
+    catch_panic(|| guarded.on_close());
 }
 
 export! {
@@ -87,10 +91,10 @@ export! {
         c"v0.1.0".as_ptr().cast()
     }
 
-    fn http_filter_config_new(config: Pointer, _: Bytes, settings: Bytes) -> *const Plugin {
-        match contain(|| Plugin::load(unsafe { settings.get() }, Stats::new(config))) {
+    fn http_filter_config_new(config: RawPointer, _: RawBytes, settings: RawBytes) -> *const Plugin {
+        match catch_panic(|| Plugin::load(unsafe { settings.get() }, MetricScope::new(config))) {
             Some(Ok(plugin)) => return Box::into_raw(Box::new(plugin)),
-            Some(Err(error)) => log(Level::Error, &format!("invalid configuration: {error}")),
+            Some(Err(error)) => log(LogLevel::Error, &format!("invalid configuration: {error}")),
             None => {}
         }
         null()
@@ -98,57 +102,57 @@ export! {
 
     fn http_filter_config_destroy(plugin: *mut Plugin) {
         if !plugin.is_null() {
-            contain(|| drop(unsafe { Box::from_raw(plugin) }));
+            catch_panic(|| drop(unsafe { Box::from_raw(plugin) }));
         }
     }
 
-    fn http_filter_new(plugin: Pointer, filter: Pointer) -> *const Filter {
-        let mut filter = Filter::new(Stream::new(filter, plugin));
-        contain(|| filter.find_place());
+    fn http_filter_new(plugin: RawPointer, filter: RawPointer) -> *const Filter {
+        let mut filter = Filter::new(EnvoyStream::new(filter, plugin));
+        catch_panic(|| filter.note_position());
         Rc::into_raw(Rc::new(filter))
     }
 
-    fn http_filter_request_headers(_: Pointer, filter: *const Filter, end: bool) -> u32 {
+    fn http_filter_request_headers(_: RawPointer, filter: *const Filter, end: bool) -> u32 {
         let report = |filter: &Rc<Filter>| {
             filter.on_request_headers(unsafe { &*filter.stream.plugin.cast::<Plugin>() }, end)
         };
         head_status(unsafe { on_stream(filter, report) })
     }
 
-    fn http_filter_request_body(_: Pointer, filter: *const Filter, end: bool) -> u32 {
-        body_status(unsafe { on_stream(filter, |it| it.on_request_body(end)) })
+    fn http_filter_request_body(_: RawPointer, filter: *const Filter, end: bool) -> u32 {
+        body_status(unsafe { on_stream(filter, |filter| filter.on_request_body(end)) })
     }
 
-    fn http_filter_request_trailers(_: Pointer, filter: *const Filter) -> u32 {
-        head_status(unsafe { on_stream(filter, |it| it.on_request_trailers()) })
+    fn http_filter_request_trailers(_: RawPointer, filter: *const Filter) -> u32 {
+        head_status(unsafe { on_stream(filter, |filter| filter.on_request_trailers()) })
     }
 
-    fn http_filter_response_headers(_: Pointer, filter: *const Filter, end: bool) -> u32 {
-        head_status(unsafe { on_stream(filter, |it| it.on_response_headers(end)) })
+    fn http_filter_response_headers(_: RawPointer, filter: *const Filter, end: bool) -> u32 {
+        head_status(unsafe { on_stream(filter, |filter| filter.on_response_headers(end)) })
     }
 
-    fn http_filter_response_body(_: Pointer, filter: *const Filter, end: bool) -> u32 {
-        body_status(unsafe { on_stream(filter, |it| it.on_response_body(end)) })
+    fn http_filter_response_body(_: RawPointer, filter: *const Filter, end: bool) -> u32 {
+        body_status(unsafe { on_stream(filter, |filter| filter.on_response_body(end)) })
     }
 
-    fn http_filter_response_trailers(_: Pointer, filter: *const Filter) -> u32 {
-        head_status(unsafe { on_stream(filter, |it| it.on_response_trailers()) })
+    fn http_filter_response_trailers(_: RawPointer, filter: *const Filter) -> u32 {
+        head_status(unsafe { on_stream(filter, |filter| filter.on_response_trailers()) })
     }
 
-    fn http_filter_scheduled(_: Pointer, filter: *const Filter, _: u64) {
-        // The stream only lends its alarm, so a panic here is not its own.
+    fn http_filter_scheduled(_: RawPointer, filter: *const Filter, _: u64) {
+        // This hook works for all of the worker's streams, so a panic must not reset this one.
         let filter = unsafe { share(filter) };
-        contain(|| filter.on_alarm());
+        catch_panic(|| filter.on_alarm());
     }
 
     fn http_filter_http_callout_done(
-        _: Pointer,
+        _: RawPointer,
         filter: *const Filter,
         id: u64,
         result: u32,
-        lines: *const Line,
+        lines: *const RawHeader,
         line_count: usize,
-        pieces: *const Bytes,
+        pieces: *const RawBytes,
         piece_count: usize,
     ) {
         let read = || unsafe {
@@ -159,19 +163,22 @@ export! {
         let report = |filter: &Rc<Filter>| {
             let reply = (result == 0).then(read).flatten();
             filter.on_callout(id, reply.unwrap_or(Reply::Broken));
-            Verdict::Continue
+            HookAction::Continue
         };
         unsafe { on_stream(filter, report) };
     }
 
-    fn http_filter_stream_complete(_: Pointer, filter: *const Filter) {
-        unsafe { end_stream(filter) }
+    fn http_filter_stream_complete(_: RawPointer, filter: *const Filter) {
+        let filter = unsafe { share(filter) };
+        catch_panic(|| filter.on_close());
+        filter.stream.end();
     }
 
+    // `stream_complete` has already closed the stream, unless it never started.
     fn http_filter_destroy(filter: *const Filter) {
         let filter = unsafe { Rc::from_raw(filter) };
         filter.stream.end();
-        contain(move || filter.on_close());
+        catch_panic(move || filter.on_close());
     }
 
     // Envoy refuses a module without these.
@@ -186,46 +193,46 @@ export! {
     fn network_filter_below_write_buffer_low_watermark() {}
     fn network_filter_config_destroy() {}
 
-    fn network_filter_config_new(_: Pointer, _: Bytes, settings: Bytes) -> *const u8 {
+    fn network_filter_config_new(_: RawPointer, _: RawBytes, settings: RawBytes) -> *const u8 {
         if matches!(unsafe { settings.get() }.trim_ascii(), b"" | b"{}") {
             return std::ptr::dangling();
         }
-        log(Level::Error, "invalid configuration: the guard takes no settings; they belong to the HTTP filter");
+        log(LogLevel::Error, "invalid configuration: the guard takes no settings; they belong to the HTTP filter");
         null()
     }
 
-    fn network_filter_new(_: *const u8, filter: Pointer) -> *const Guarded {
-        Rc::into_raw(Rc::new(Guarded::new(Connection::new(filter))))
+    fn network_filter_new(_: *const u8, filter: RawPointer) -> *const GuardedConnection {
+        Rc::into_raw(Rc::new(GuardedConnection::new(EnvoyConnection::new(filter))))
     }
 
-    fn network_filter_new_connection(_: Pointer, guarded: *const Guarded) -> u32 {
-        unsafe { on_connection(guarded, Guarded::on_open) }
+    fn network_filter_new_connection(_: RawPointer, guarded: *const GuardedConnection) -> u32 {
+        unsafe { on_connection(guarded, GuardedConnection::on_open) }
     }
 
-    fn network_filter_read(_: Pointer, guarded: *const Guarded, _: usize, end: bool) -> u32 {
-        unsafe { on_connection(guarded, |it| it.on_read(end)) }
+    fn network_filter_read(_: RawPointer, guarded: *const GuardedConnection, _: usize, end: bool) -> u32 {
+        unsafe { on_connection(guarded, |guarded| guarded.on_read(end)) }
     }
 
-    fn network_filter_write(_: Pointer, guarded: *const Guarded, _: usize, _: bool) -> u32 {
-        unsafe { on_connection(guarded, Guarded::on_write) }
+    fn network_filter_write(_: RawPointer, guarded: *const GuardedConnection, _: usize, _: bool) -> u32 {
+        unsafe { on_connection(guarded, GuardedConnection::on_write) }
     }
 
-    fn network_filter_scheduled(_: Pointer, guarded: *const Guarded, _: u64) {
-        let catch_up = |it: &Rc<Guarded>| {
-            it.catch_up();
+    fn network_filter_scheduled(_: RawPointer, guarded: *const GuardedConnection, _: u64) {
+        let catch_up = |guarded: &Rc<GuardedConnection>| {
+            guarded.catch_up();
             true
         };
         unsafe { on_connection(guarded, catch_up) };
     }
 
-    fn network_filter_event(_: Pointer, guarded: *const Guarded, event: u32) {
+    fn network_filter_event(_: RawPointer, guarded: *const GuardedConnection, event: u32) {
         const CLOSES: [u32; 2] = [0, 1];
         if CLOSES.contains(&event) {
             unsafe { end_connection(guarded) }
         }
     }
 
-    fn network_filter_destroy(guarded: *const Guarded) {
+    fn network_filter_destroy(guarded: *const GuardedConnection) {
         unsafe {
             end_connection(guarded);
             drop(Rc::from_raw(guarded));

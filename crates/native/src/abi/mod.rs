@@ -2,19 +2,28 @@
 //!
 //! # Invariants
 //!
-//! 1. Envoy's pointer to a stream's or a connection's filter lives in a [`Stream`] or a
-//!    [`Connection`], which cannot leave its thread. `hooks` clears it when Envoy ends that filter,
-//!    which is before Envoy frees it, and every call checks it first.
+//! 1. Envoy's pointer to a stream's or a connection's filter lives in an [`EnvoyStream`] or an
+//!    [`EnvoyConnection`], which cannot leave its thread. `hooks` clears it when Envoy ends that
+//!    filter, which is before Envoy frees it, and every call checks it first.
 //! 2. Many calls run hooks before they return, and those may end the filter. So the pointer is
 //!    read anew for each call, and a hook holds its own `Rc` of our filter.
 //! 3. Envoy's bytes stay put only until the next call that changes anything. They are copied at
-//!    once, or lent to a closure that cannot reach the [`Stream`] or [`Connection`] that has them.
+//!    once, or lent to a closure that cannot reach the stream or connection that has them.
 //! 4. Envoy copies our bytes before a call returns. A list that Envoy fills has the length that
 //!    Envoy has just given, with no other call in between.
-//! 5. A config outlives its filters, but not our threads. [`Stats`] is closed, under its lock,
+//! 5. A config outlives its filters, but not our threads. [`MetricScope`] is closed, under its lock,
 //!    before Envoy frees the config.
 //! 6. An [`Alarm`] holds a weak reference, and Envoy lets any thread use and delete it.
-//! 7. No panic unwinds into Envoy: each hook runs in [`contain`].
+//! 7. No panic unwinds into Envoy: each hook runs in [`catch_panic`].
+
+/// Calls one of Envoy's functions, with the pointer to `$owner`'s filter as the first argument. Once
+/// that filter has ended it calls nothing, and gives false, zero or null.
+macro_rules! call {
+    ($owner:expr, $function:ident($($argument:expr),*)) => {
+        // SAFETY: invariants 1 to 4.
+        $owner.filter.with(|filter| unsafe { calls::$function(filter $(, $argument)*) })
+    };
+}
 
 mod calls;
 mod connection;
@@ -22,25 +31,38 @@ mod hooks;
 mod stats;
 mod stream;
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use idempotency_core::model::Headers;
 
-pub use connection::{Connection, Direction};
-pub use stats::{Kind, Stat, Stats};
-pub use stream::{Body, Map, Stream, Verdict};
+pub use connection::{Direction, EnvoyConnection};
+pub use stats::{MetricId, MetricScope};
+pub use stream::{BodySide, EnvoyStream, HeaderMap, HookAction};
 
-type Pointer = *mut c_void;
+type RawPointer = *mut c_void;
+
+/// Envoy's pointer to one of its filters, or null once that has ended.
+struct FilterPointer(Cell<RawPointer>);
+
+impl FilterPointer {
+    fn with<T: Default>(&self, call: impl FnOnce(RawPointer) -> T) -> T {
+        match self.0.get() {
+            filter if filter.is_null() => T::default(),
+            filter => call(filter),
+        }
+    }
+}
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Bytes {
+struct RawBytes {
     start: *const u8,
     length: usize,
 }
 
-impl Bytes {
+impl RawBytes {
     const NONE: Self = Self {
         start: std::ptr::null(),
         length: 0,
@@ -63,16 +85,16 @@ impl Bytes {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Line {
-    name: Bytes,
-    value: Bytes,
+struct RawHeader {
+    name: RawBytes,
+    value: RawBytes,
 }
 
-impl Line {
+impl RawHeader {
     fn of((name, value): (&[u8], &[u8])) -> Self {
         Self {
-            name: Bytes::of(name),
-            value: Bytes::of(value),
+            name: RawBytes::of(name),
+            value: RawBytes::of(value),
         }
     }
 }
@@ -88,19 +110,22 @@ unsafe fn slice<'a, T>(start: *const T, length: usize) -> &'a [T] {
 
 /// # Safety
 /// Invariant 3.
-unsafe fn copy_lines(lines: &[Line]) -> Headers {
-    Headers::from_lines(
-        lines
-            .iter()
-            .map(|it| unsafe { (it.name.get(), it.value.get()) }),
-    )
+unsafe fn copy_lines(lines: &[RawHeader]) -> Headers {
+    let texts = |line: &RawHeader| unsafe { (line.name.get(), line.value.get()) };
+    Headers::from_lines(lines.iter().map(texts))
+}
+
+/// Has Envoy fill a list whose length it has just given.
+fn filled_list(length: usize, fill: impl FnOnce(*mut RawBytes) -> bool) -> Option<Vec<RawBytes>> {
+    let mut list = vec![RawBytes::NONE; length];
+    fill(list.as_mut_ptr()).then_some(list)
 }
 
 /// Joins the pieces, less their first `skip` bytes.
 ///
 /// # Safety
 /// Invariant 3.
-unsafe fn copy_pieces(pieces: &[Bytes], mut skip: usize) -> Vec<u8> {
+unsafe fn copy_pieces(pieces: &[RawBytes], mut skip: usize) -> Vec<u8> {
     let size: usize = pieces.iter().map(|piece| piece.length).sum();
     let mut bytes = Vec::with_capacity(size.saturating_sub(skip));
     for piece in pieces {
@@ -112,9 +137,9 @@ unsafe fn copy_pieces(pieces: &[Bytes], mut skip: usize) -> Vec<u8> {
 
 /// Has Envoy run one filter's `scheduled` hook on that filter's thread, unless it has ended by then.
 pub struct Alarm {
-    scheduler: Pointer,
-    commit: unsafe extern "C" fn(Pointer, u64),
-    delete: unsafe extern "C" fn(Pointer),
+    scheduler: RawPointer,
+    commit: unsafe extern "C" fn(RawPointer, u64),
+    delete: unsafe extern "C" fn(RawPointer),
 }
 
 // SAFETY: invariant 6.
@@ -135,19 +160,19 @@ impl Drop for Alarm {
 }
 
 #[derive(Clone, Copy)]
-pub enum Level {
+pub enum LogLevel {
     Info = 2,
     Warn = 3,
     Error = 4,
 }
 
-pub fn log(level: Level, line: &str) {
+pub fn log(level: LogLevel, line: &str) {
     let line = format!("idempotency: {line}");
     // SAFETY: invariant 4. Any thread may log.
-    unsafe { calls::log(level as u32, Bytes::of(&line)) }
+    unsafe { calls::log(level as u32, RawBytes::of(&line)) }
 }
 
-/// `None` after a panic, whose message has gone to standard error.
-pub fn contain<T>(work: impl FnOnce() -> T) -> Option<T> {
+/// Runs `work`. `None` after a panic, whose message has gone to standard error.
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
 }

@@ -4,10 +4,10 @@
 use idempotency_core::model::{Callout, StreamId};
 use idempotency_core::{CallTicket, Command, HeaderEdits, Purpose, Report, Warning};
 
-use super::{Filter, Keyed, find};
-use crate::abi::{Alarm, Map, Stat, contain};
-use crate::driver::Streams;
-use crate::guard::Pin;
+use super::{Filter, KeyedRequest, find};
+use crate::abi::{Alarm, HeaderMap, MetricId, catch_panic};
+use crate::driver::{NO_OPEN_STREAM, Streams};
+use crate::guard::GuardPin;
 
 const UNGUARDED: &str = "a keyed request came on a connection with no guard, so if its client \
     hangs up its outcome is unknown. Put this module's network filter before the connection \
@@ -30,7 +30,7 @@ impl Streams for OpenStreams {
             return;
         };
         with_stream(id, |filter, keyed| {
-            let done = contain(|| match &command {
+            let done = catch_panic(|| match &command {
                 Command::LocalReply(_, reply) if keyed.route_headers => {
                     filter.stream.reply_locally(reply)
                 }
@@ -61,17 +61,13 @@ impl Streams for OpenStreams {
             Purpose::Lookup(id) => find(id),
             _ => None,
         };
-        let filter = own.or_else(|| find(other?));
-        let keyed = filter
-            .as_ref()
-            .and_then(|filter| Some((&filter.stream, filter.keyed()?)));
-        let (stream, keyed) = keyed.ok_or("every request that wanted it has left")?;
-        let id = stream.call_out(&callout)?;
-        keyed.lookups.borrow_mut().push((id, ticket, callout));
+        let filter = own.or_else(|| find(other?)).ok_or(NO_OPEN_STREAM)?;
+        let keyed = filter.keyed().ok_or(NO_OPEN_STREAM)?;
+        let id = filter.stream.call_out(&callout)?;
+        keyed.lookups.borrow_mut().insert(id, (ticket, callout));
         Ok(())
     }
 
-    /// The names are the Wasm module's, so that one log format serves a mixed fleet.
     fn note(&self, report: Report) {
         match report {
             Report::Record(id, record) => {
@@ -89,12 +85,12 @@ impl Streams for OpenStreams {
         }
     }
 
-    fn record(&self, id: StreamId, histogram: Stat, value: u64) {
+    fn record(&self, id: StreamId, histogram: MetricId, value: u64) {
         with_stream(id, |filter, _| filter.stream.record(histogram, value));
     }
 }
 
-fn with_stream(id: StreamId, work: impl FnOnce(&Filter, &Keyed)) {
+fn with_stream(id: StreamId, work: impl FnOnce(&Filter, &KeyedRequest)) {
     if let Some(filter) = find(id)
         && let Some(keyed) = filter.keyed()
     {
@@ -102,37 +98,36 @@ fn with_stream(id: StreamId, work: impl FnOnce(&Filter, &Keyed)) {
     }
 }
 
-fn resume(filter: &Filter, keyed: &Keyed, HeaderEdits { remove, add }: &HeaderEdits) {
+fn resume(filter: &Filter, keyed: &KeyedRequest, HeaderEdits { remove, add }: &HeaderEdits) {
     let stream = &filter.stream;
     filter.panic_if_asked("resume");
-    let edited = remove
-        .iter()
-        .all(|name| stream.set_header(Map::Request, name, None))
-        && (add.iter()).all(|(name, value)| stream.set_header(Map::Request, name, Some(value)));
+    let edited = filter.remove_request_headers(remove)
+        && (add.iter())
+            .all(|(name, value)| stream.set_header(HeaderMap::Request, name, Some(value)));
     // With its retry headers still on, the request could run more than once.
     if !edited {
         filter.fail_closed();
         return;
     }
     if keyed.driver.report(|worker, _| worker.is_guarded(keyed.id)) {
-        match Pin::new(stream, filter.place.as_ref()) {
+        match GuardPin::new(stream, filter.position.as_ref()) {
             None => {
                 (keyed.driver).report(|worker, now| worker.warn(now, Warning::Unguarded, UNGUARDED))
             }
             pin => keyed.pin.set(pin),
         }
     }
-    keyed.paused[0].set(0);
+    keyed.paused_request.set(0);
     stream.resume_request();
 }
 
-fn resume_response(filter: &Filter, keyed: &Keyed) {
+fn resume_response(filter: &Filter, keyed: &KeyedRequest) {
     // If the client has left, this ends the stream, and nothing is written.
     if let Some(pin) = keyed.pin.take() {
         pin.release();
     }
     if keyed.holds_response.replace(false) {
-        keyed.paused[1].set(0);
+        keyed.paused_response.set(0);
         filter.stream.resume_response();
     }
 }
