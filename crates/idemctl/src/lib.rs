@@ -61,7 +61,7 @@ fn run(command: Command, output: Output) -> Result<Exit> {
                 namespace: &filters[0].namespace,
                 replicas: args.replicas(&filters),
                 topology: match &filters[0].store {
-                    config::Store::Redis(redis) => redis.topology,
+                    config::StoreSettings::Redis(redis) => redis.topology,
                     _ => None,
                 },
             };

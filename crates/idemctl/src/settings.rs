@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use idempotency_core::config::{Config, ConfigError, Mode, Module, Policy, Role, Store};
+use idempotency_core::config::{Config, ConfigError, Mode, Module, Policy, Role, StoreSettings};
 use idempotency_core::model::KeyScope;
 use idempotency_core::model::caller::{CallerSource, JWT_PAYLOAD};
 use serde_norway::Value;
@@ -59,14 +59,14 @@ impl Settings {
             .iter()
             .flat_map(|protection| &protection.keys);
         let login = match &self.config.store {
-            Store::Redis(redis) => {
+            StoreSettings::Redis(redis) => {
                 let sentinel = redis.sentinel.as_ref();
                 [
                     &redis.password_env,
                     sentinel.map_or(&None, |it| &it.password_env),
                 ]
             }
-            Store::Memory(_) => [&None; 2],
+            StoreSettings::Memory(_) => [&None; 2],
         };
         let tokens = self
             .config

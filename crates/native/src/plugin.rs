@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use idempotency_core::config::{Config, ConfigError, Module, Store};
+use idempotency_core::config::{Config, ConfigError, Module, StoreSettings};
 use idempotency_core::model::Millis;
 use idempotency_core::{Report, Setup, Worker};
 use idempotency_io::{Pool, Servers};
@@ -35,7 +35,7 @@ impl Plugin {
     pub fn load(settings: &[u8], stats: MetricScope) -> Result<Self, ConfigError> {
         let config = Arc::new(Config::parse_for(Module::Native, settings)?);
         let servers = match &config.store {
-            Store::Redis(redis) => Some(Arc::new(Servers::new(redis, &environment)?)),
+            StoreSettings::Redis(redis) => Some(Arc::new(Servers::new(redis, &environment)?)),
             _ => None,
         };
         // A worker is made and dropped, so that a missing secret is found now and not by a request.
@@ -66,7 +66,9 @@ impl Plugin {
             // Logged when the config was loaded.
             while worker.next_report().is_some() {}
             let redis = match (&self.servers, &self.config.store) {
-                (Some(servers), Store::Redis(redis)) => Some(Pool::new(Arc::clone(servers), redis)),
+                (Some(servers), StoreSettings::Redis(redis)) => {
+                    Some(Pool::new(Arc::clone(servers), redis))
+                }
                 _ => None,
             };
             let metrics = Arc::clone(&self.metrics);

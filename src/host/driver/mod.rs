@@ -9,7 +9,7 @@ mod perform;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use idempotency_core::config::{Config, ConfigError, Store};
+use idempotency_core::config::{Config, ConfigError, StoreSettings};
 use idempotency_core::model::{Millis, Reply, Response, StreamId, TICK};
 use idempotency_core::{CallTicket, Command, Purpose, Setup, Worker};
 use proxy_wasm::hostcalls;
@@ -73,8 +73,8 @@ impl Driver {
         let config = Arc::new(config);
         let environment = &|name: &str| std::env::var(name).ok();
         let store = match &config.store {
-            Store::Redis(redis) => Some(StoreCallouts::new(redis, environment)?),
-            Store::Memory(_) => None,
+            StoreSettings::Redis(redis) => Some(StoreCallouts::new(redis, environment)?),
+            StoreSettings::Memory(_) => None,
         };
         let worker = Worker::new(Setup {
             config: Arc::clone(&config),

@@ -37,7 +37,7 @@ pub use protection::{Protection, ProtectionMode};
 #[cfg(feature = "schema")]
 pub use schema::schema;
 pub use secrets::{Environment, bearer};
-pub use store::{MemorySettings, RedisSettings, Store, TlsSettings, Topology};
+pub use store::{MemorySettings, RedisSettings, StoreSettings, TlsSettings, Topology};
 pub use values::Name;
 
 use routes::{RouteMatch, RouteQuery};
@@ -48,7 +48,7 @@ use values::RouteName;
 pub struct Config {
     pub module: Module,
     pub role: Role,
-    pub store: Store,
+    pub store: StoreSettings,
     pub store_timeout: Millis,
     pub namespace: String,
     pub protection: Option<Protection>,
@@ -108,7 +108,7 @@ impl Config {
         let mut config = Self {
             module,
             role: settings.role.or(Role::Filter),
-            store: settings.store.or(Store::Memory(None)),
+            store: settings.store.or(StoreSettings::Memory(None)),
             store_timeout: settings.store_timeout.or(1000),
             namespace: settings.namespace.or("idempotency".into()),
             protection: settings.protection.or_none(),
@@ -141,8 +141,8 @@ impl Config {
         }
         let fails_open = self.policies().any(|policy| policy.fail_open);
         match &self.store {
-            Store::Redis(redis) => redis.check(self.module, fails_open),
-            Store::Memory(_) => Ok(()),
+            StoreSettings::Redis(redis) => redis.check(self.module, fails_open),
+            StoreSettings::Memory(_) => Ok(()),
         }
     }
 

@@ -4,7 +4,7 @@ use super::choices::{Module, Role};
 use super::error::ConfigError;
 use super::policy::Policy;
 use super::settings::{PolicySettings, Settings};
-use super::store::Store;
+use super::store::StoreSettings;
 use super::values::Flag;
 use crate::model::caller::CallerSource;
 
@@ -53,11 +53,11 @@ pub fn refusal(
             "route_headers",
             "the Wasm module's errors always have a route's headers",
         ),
-        (Module::Native, Some(Store::Redis(redis))) if redis.cluster.is_some() => (
+        (Module::Native, Some(StoreSettings::Redis(redis))) if redis.cluster.is_some() => (
             "store.redis.cluster",
             r#"the native module connects to Redis itself; write "url": "redis://HOST:PORT""#,
         ),
-        (Module::Wasm, Some(Store::Redis(redis))) if redis.url.is_some() => (
+        (Module::Wasm, Some(StoreSettings::Redis(redis))) if redis.url.is_some() => (
             "store.redis.url",
             "only the native module can connect by itself; the Wasm module needs `cluster`",
         ),

@@ -13,7 +13,7 @@ use super::protection::Protection;
 use super::replay::ReplayHeadersSetting;
 use super::routes::RouteMatch;
 use super::statuses::StatusesSetting;
-use super::store::{self, Store};
+use super::store::{self, StoreSettings};
 use super::values::*;
 use crate::model::KeyScope;
 use crate::model::fingerprint::BodyRule;
@@ -71,7 +71,7 @@ declare_levels! {
         /// Default "filter". The other roles take no other setting.
         pub role: Given<Role>,
         /// Where records are kept. Default: this Envoy's memory.
-        pub store: Given<Store>,
+        pub store: Given<StoreSettings>,
         /// For each store call. Default "1s".
         pub store_timeout: Given<Timeout>,
         /// The prefix of store keys. Default "idempotency".

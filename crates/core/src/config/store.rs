@@ -13,13 +13,13 @@ use super::values::{Name, ReplicaCount, StoreSize, choice};
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Store {
+pub enum StoreSettings {
     /// Shared by one Envoy's workers, and lost on restart.
     Memory(Option<MemorySettings>),
     Redis(Box<RedisSettings>),
 }
 
-impl Store {
+impl StoreSettings {
     /// How many replicas must hold a write before it counts.
     pub fn replicas(&self) -> u8 {
         match self {

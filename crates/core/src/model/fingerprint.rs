@@ -35,7 +35,7 @@ pub fn without_route(routed: &Fingerprint) -> Fingerprint {
 }
 
 /// Only a gRPC client could read a gRPC call's response, so its fingerprint is made to differ.
-pub fn of_call(request: &Fingerprint) -> Fingerprint {
+pub fn of_grpc_call(request: &Fingerprint) -> Fingerprint {
     tagged("grpc call", request)
 }
 

@@ -52,10 +52,12 @@ pub enum Output {
 /// The store that the settings name. Only the memory store uses `shared`.
 pub fn open(config: &Config, shared: impl SharedData + Send + 'static) -> Box<dyn Store> {
     match &config.store {
-        config::Store::Memory(settings) => {
+        config::StoreSettings::Memory(settings) => {
             let max_size = MemorySettings::max_size(settings.as_ref());
             Box::new(MemoryStore::new(shared, &config.namespace, max_size))
         }
-        config::Store::Redis(redis) => Box::new(RedisStore::new(RedisOptions::of(config, redis))),
+        config::StoreSettings::Redis(redis) => {
+            Box::new(RedisStore::new(RedisOptions::of(config, redis)))
+        }
     }
 }

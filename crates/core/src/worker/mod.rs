@@ -88,7 +88,7 @@ impl Worker {
         let shared = Shared::new(Arc::clone(&config), environment, random, setup.unix_offset)?;
         let store = store::open(&config, setup.shared_data);
         let mut engine = Engine::new(shared);
-        if let config::Store::Memory(_) = config.store {
+        if let config::StoreSettings::Memory(_) = config.store {
             engine.outputs().log(
                 "the memory store is shared by this Envoy's workers only, and is lost on \
                  restart; use the redis store for more than one Envoy"

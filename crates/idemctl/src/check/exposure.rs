@@ -1,6 +1,6 @@
 //! Ways for a client to reach a cluster that only the filter should call.
 
-use idempotency_core::config::{Store, Topology};
+use idempotency_core::config::{StoreSettings, Topology};
 use serde_norway::Value;
 
 use super::{Findings, Site};
@@ -145,15 +145,19 @@ fn chosen_store(site: &Site, manager: &Value, choice: &Choice, found: &mut Findi
         return;
     };
     let (cluster, opening) = match store {
-        Store::Memory(_) => return,
-        Store::Redis(it) if matches!(it.topology, Some(Topology::Sentinel | Topology::Cluster)) => {
+        StoreSettings::Memory(_) => return,
+        StoreSettings::Redis(it)
+            if matches!(it.topology, Some(Topology::Sentinel | Topology::Cluster)) =>
+        {
             (
                 "the store's dynamic_forward_proxy cluster",
                 "that connects to the host that a request names".into(),
             )
         }
-        Store::Redis(_) if choice.tunnels => (cluster, "connect_config passes on raw bytes".into()),
-        Store::Redis(_) => {
+        StoreSettings::Redis(_) if choice.tunnels => {
+            (cluster, "connect_config passes on raw bytes".into())
+        }
+        StoreSettings::Redis(_) => {
             let store = envoy::named(site.bootstrap, CLUSTERS, cluster);
             if ![manager].into_iter().chain(store).any(hides_routing) {
                 return;

@@ -1,6 +1,6 @@
 //! Services that would share records. A fingerprint has no port, so it cannot tell them apart.
 
-use idempotency_core::config::Store;
+use idempotency_core::config::StoreSettings;
 
 use super::{Findings, Site};
 use crate::envoy::message::Message;
@@ -45,8 +45,8 @@ fn home<'a>(plugin: &Plugin<'a>, settings: &'a Settings) -> Option<[&'a str; 3]>
     let namespace = &settings.config.namespace;
     let store = &settings.config.store;
     Some(match store {
-        Store::Memory(_) => ["vm", plugin.vm_id(), namespace],
-        Store::Redis(it) if let Some(url) = it.urls().first() => ["url", &url.0, namespace],
+        StoreSettings::Memory(_) => ["vm", plugin.vm_id(), namespace],
+        StoreSettings::Redis(it) if let Some(url) = it.urls().first() => ["url", &url.0, namespace],
         _ => ["cluster", store.cluster()?, namespace],
     })
 }

@@ -1,6 +1,6 @@
 //! What the native module needs around it.
 
-use idempotency_core::config::Store;
+use idempotency_core::config::StoreSettings;
 use idempotency_core::model::caller::METADATA_COPY;
 use serde_norway::Value;
 
@@ -51,7 +51,7 @@ pub fn check(site: &Site, found: &mut Findings) {
             .next()
             .is_some_and(|it| it.contains(':'))
     };
-    if let Store::Redis(redis) = &site.settings.config.store
+    if let StoreSettings::Redis(redis) = &site.settings.config.store
         && redis.urls().iter().any(|url| has_password(&url.0))
     {
         found.warn(

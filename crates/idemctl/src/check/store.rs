@@ -1,6 +1,6 @@
 //! The way from the filter to its store.
 
-use idempotency_core::config::{RedisSettings, Role, Store};
+use idempotency_core::config::{RedisSettings, Role, StoreSettings};
 use serde_norway::Value;
 
 use super::{Findings, Site, tunnel};
@@ -10,9 +10,9 @@ use crate::envoy::{self, CLUSTERS, LISTENERS, MANAGER};
 
 pub fn check(site: &Site, found: &mut Findings) {
     match &site.settings.config.store {
-        Store::Memory(_) => {}
-        Store::Redis(settings) if settings.url.is_some() => {}
-        Store::Redis(settings) => {
+        StoreSettings::Memory(_) => {}
+        StoreSettings::Redis(settings) if settings.url.is_some() => {}
+        StoreSettings::Redis(settings) => {
             redis(site, settings, found);
         }
     }

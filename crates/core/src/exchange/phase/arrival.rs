@@ -146,7 +146,7 @@ impl Arrival {
             print = fingerprint::without_route(&print);
         }
         if party.is_call() {
-            print = fingerprint::of_call(&print);
+            print = fingerprint::of_grpc_call(&print);
         }
         let details = self.details(step, key, checksum);
         let sender = self.sender.as_ref().ok();

@@ -1,7 +1,7 @@
 //! All that a request says of who sent it.
 
 use crate::config::Policy;
-use crate::model::caller::{Caller, Credentials, Subject, Unidentifiable, VerifiedToken};
+use crate::model::caller::{Caller, Credentials, Subject, Unidentifiable, VerifiedJwt};
 use crate::model::key::Key;
 use crate::model::{Headers, Holder, Properties, RecordId};
 
@@ -23,11 +23,11 @@ impl Sender {
         let (token, credentials) = match caller.named_by {
             // Without its token, it is only refused where it might have run.
             Some(_) if policy.reserves_random_keys() => {
-                (VerifiedToken::of(properties).unwrap_or_default(), None)
+                (VerifiedJwt::of(properties).unwrap_or_default(), None)
             }
             Some(_) => (None, None),
             None => {
-                let (token, key_rule) = (VerifiedToken::of(properties)?, &policy.key_rule);
+                let (token, key_rule) = (VerifiedJwt::of(properties)?, &policy.key_rule);
                 let credentials = Credentials::of(headers, properties, token.as_ref(), key_rule)?;
                 (token, Some(credentials))
             }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use super::names;
 use super::source::{Unidentifiable, cookies, exact};
-use super::token::VerifiedToken;
+use super::token::VerifiedJwt;
 use crate::model::digest::{FieldHasher, ShortDigest};
 use crate::model::key::{Key, KeyRule};
 use crate::model::property::{Properties, Value};
@@ -23,7 +23,7 @@ impl Credentials {
     pub fn of(
         headers: &Headers,
         properties: &dyn Properties,
-        token: Option<&VerifiedToken>,
+        token: Option<&VerifiedJwt>,
         key_rule: &KeyRule,
     ) -> Result<Self, Unidentifiable> {
         let mut credentials = Self {
@@ -82,7 +82,7 @@ impl Credentials {
         Ok(())
     }
 
-    fn fold_token(&mut self, token: &VerifiedToken) -> Result<(), Unidentifiable> {
+    fn fold_token(&mut self, token: &VerifiedJwt) -> Result<(), Unidentifiable> {
         match token.text("sub") {
             Some(subject) => {
                 self.fold("jwt_claim", b"iss", token.text("iss").unwrap_or_default());
@@ -154,7 +154,7 @@ mod tests {
             sources: Sources::all_of([KeySource::Header("x-request-key".into())]),
             format: KeyFormat::Any,
         };
-        let token = verified.map(|claims| VerifiedToken {
+        let token = verified.map(|claims| VerifiedJwt {
             claims: Value::of_json(claims),
         });
         let headers = lines.iter().copied().collect();

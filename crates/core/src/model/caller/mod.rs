@@ -13,7 +13,7 @@ use super::{Headers, Sources};
 
 pub use credentials::Credentials;
 pub use source::{CallerSource, JWT_PAYLOAD, METADATA_COPY, Unidentifiable};
-pub use token::{Subject, VerifiedToken};
+pub use token::{Subject, VerifiedJwt};
 
 /// Claims that every token of one issuer or audience has in common.
 const SHARED_CLAIMS: [&str; 2] = ["iss", "aud"];

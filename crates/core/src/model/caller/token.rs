@@ -9,7 +9,7 @@ use crate::model::digest::{FieldHasher, ShortDigest};
 use crate::model::key::Key;
 use crate::model::property::{Properties, UnreadableProperty, Value};
 
-pub struct VerifiedToken {
+pub struct VerifiedJwt {
     pub claims: Value,
 }
 
@@ -25,7 +25,7 @@ impl Subject {
     }
 }
 
-impl VerifiedToken {
+impl VerifiedJwt {
     pub fn of(properties: &dyn Properties) -> Result<Option<Self>, UnreadableProperty> {
         Ok(properties.get(&JWT_PAYLOAD)?.map(|claims| Self { claims }))
     }
