@@ -1,7 +1,7 @@
 //! `idemctl doctor`.
 
 use anyhow::Result;
-use idempotency_core::config::Store;
+use idempotency_core::config::StoreSettings;
 use idempotency_ops::doctor::{Demands, Report, Verdict, examine};
 
 use crate::exit::Exit;
@@ -14,8 +14,8 @@ pub fn run(args: &store::Args, output: Output) -> Result<Exit> {
         namespace: &filters[0].namespace,
         replicas: args.replicas(&filters),
         topology: match &filters[0].store {
-            Store::Redis(redis) => redis.topology,
-            Store::Memory(_) => None,
+            StoreSettings::Redis(redis) => redis.topology,
+            StoreSettings::Memory(_) => None,
         },
     };
     let report = examine(&mut args.connect()?, demands);

@@ -51,14 +51,15 @@ impl Servers {
     }
 
     pub fn connection_info(&self, to: &Destination) -> ConnectionInfo {
+        // Each new generation tries the next of the configured addresses.
         let turn = to.generation as usize % self.configured.len().max(1);
         let configured = self.configured.get(turn).unwrap_or(&self.announced);
-        let (server, new_host, new_port) = match &to.node {
+        let (base, new_host, new_port) = match &to.node {
             Node::Configured => return configured.clone(),
             Node::ConfiguredHost(port) => (configured, None, *port),
             Node::At(host, port) => (&self.announced, Some(host), *port),
         };
-        let mut address = server.addr().clone();
+        let mut address = base.addr().clone();
         if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
             &mut address
         {
@@ -67,7 +68,8 @@ impl Servers {
                 *host = new_host.to_string();
             }
         }
-        server.clone().set_addr(address)
+        // Never with a Sentinel's login, even on a Sentinel's host.
+        self.announced.clone().set_addr(address)
     }
 }
 
@@ -98,11 +100,11 @@ fn add_login(
 }
 
 fn read_url(url: &str, tls: Option<&TlsSettings>) -> Result<ConnectionInfo, ConfigError> {
-    // If one is there already, that one will do.
+    // TLS needs a crypto provider. This fails only if the process has one already.
     #[expect(deprecated, reason = "it only lacks post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let (scheme, rest) = url.split_once("://").unwrap_or(("redis", url));
-    // Part of such a password would be taken for the address, and shown.
+    // With a bare / ? or # in a password, part of it would be taken for the address, and shown.
     let login = rest.rsplit_once('@').unwrap_or_default().0;
     let server = format!("{scheme}://{rest}").into_connection_info().ok();
     let server = server.filter(|_| !login.contains(['/', '?']) && !rest.contains('#'));

@@ -145,7 +145,7 @@ impl Arrival {
             digest = fingerprint::without_route(&digest);
         }
         if request.is_grpc_call() {
-            digest = fingerprint::of_call(&digest);
+            digest = fingerprint::of_grpc_call(&digest);
         }
         let details = self.details(step, key, checksum);
         let sender = self.sender.as_ref().ok();

@@ -2,7 +2,7 @@
 //! subject of a verified JWT can tell two callers with the same random key apart.
 
 use crate::config::Policy;
-use crate::model::caller::{Caller, Credentials, Subject, Unidentifiable, VerifiedToken};
+use crate::model::caller::{Caller, Credentials, Subject, Unidentifiable, VerifiedJwt};
 use crate::model::key::Key;
 use crate::model::{Headers, Holder, Properties, RecordId};
 
@@ -25,11 +25,11 @@ impl Sender {
             // An unreadable token is safe to ignore here. With no subject, the request is at worst
             // refused where it could have run.
             Some(_) if policy.reserves_random_keys() => {
-                (VerifiedToken::of(properties).unwrap_or_default(), None)
+                (VerifiedJwt::of(properties).unwrap_or_default(), None)
             }
             Some(_) => (None, None),
             None => {
-                let (token, key_rule) = (VerifiedToken::of(properties)?, &policy.key_rule);
+                let (token, key_rule) = (VerifiedJwt::of(properties)?, &policy.key_rule);
                 let credentials = Credentials::of(headers, properties, token.as_ref(), key_rule)?;
                 (token, Some(credentials))
             }
