@@ -19,15 +19,15 @@ struct Gateway {
 }
 
 impl Gateway {
-    /// `condition` is the route condition that picks a server's origin.
-    async fn start(condition: &str) -> Gateway {
+    async fn start() -> Gateway {
         let certificates = TempDir::new().unwrap();
         let names = format!("DNS:{PARTNERS},DNS:{PUBLIC},DNS:{CATCH_ALL}");
         for name in ["ca", "server", "partner"] {
             issue_certificate(certificates.path(), name, &names);
         }
-        let routes = [PARTNERS, PUBLIC, CATCH_ALL]
-            .map(|name| json!({"match": {condition: name}, "forward": {"cluster": origin(name)}}));
+        let routes = [PARTNERS, PUBLIC, CATCH_ALL].map(
+            |name| json!({"match": {"server_name": name}, "forward": {"cluster": origin(name)}}),
+        );
         let edit = |config: Config| {
             let config = config.settings(json!({"routes": routes}));
             config.edit(|root| add_servers(&mut root["static_resources"], &certificates))
@@ -136,7 +136,7 @@ fn add_servers(resources: &mut Value, certificates: &TempDir) {
 #[support::tag(wasm_only, each_envoy)]
 #[tokio::test]
 async fn a_key_and_another_servers_host_open_none_of_its_routes_or_records() {
-    let gateway = Gateway::start("host").await;
+    let gateway = Gateway::start().await;
     gateway.assert_protected(PUBLIC, PUBLIC).await;
     let recorded = gateway.assert_protected(PARTNERS, PARTNERS).await;
 
@@ -154,7 +154,7 @@ async fn a_key_and_another_servers_host_open_none_of_its_routes_or_records() {
 #[support::tag(wasm_only, each_envoy)]
 #[tokio::test]
 async fn the_server_name_picks_the_origin_whatever_the_host() {
-    let gateway = Gateway::start("server_name").await;
+    let gateway = Gateway::start().await;
     for (server, host) in [
         (PARTNERS, PARTNERS),
         (PUBLIC, PUBLIC),

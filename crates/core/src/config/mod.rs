@@ -139,10 +139,34 @@ impl Config {
         if self.module == Module::Native {
             (self.policies()).try_for_each(module::check_native_properties)?;
         }
+        self.check_origins()?;
         let fails_open = self.policies().any(|policy| policy.fail_open);
         match &self.store {
             StoreSettings::Redis(redis) => redis.check(self.module, fails_open),
             StoreSettings::Memory(_) => Ok(()),
+        }
+    }
+
+    /// If `Host` chose among origins, a keyed request could reach the routes of a TLS server whose
+    /// checks it has not passed.
+    fn check_origins(&self) -> Result<(), ConfigError> {
+        fn origin(policy: &Policy) -> Option<&str> {
+            Some(&policy.forward.as_ref()?.cluster)
+        }
+        let mut origins = self.policies().filter_map(origin);
+        let first = origins.next();
+        let has_several = origins.any(|other| Some(other) != first);
+        let is_picked_by_host = |(conditions, policy): &(RouteMatch, Arc<Policy>)| {
+            let own = origin(policy);
+            has_several && conditions.trusts_host() && own.is_some() && own != origin(&self.policy)
+        };
+        match self.routes.iter().position(is_picked_by_host) {
+            Some(index) => Err(ConfigError::new(
+                format!("routes[{index}].match.host"),
+                "a client can forge its host, so pick an origin by server_name, or give each \
+                 listener a plugin of its own",
+            )),
+            None => Ok(()),
         }
     }
 

@@ -66,6 +66,11 @@ impl<'a> RouteQuery<'a> {
 }
 
 impl RouteMatch {
+    /// A client can send any `Host` on any connection, but cannot change its server name.
+    pub fn trusts_host(&self) -> bool {
+        self.host.is_some() && self.server_name.is_none()
+    }
+
     pub fn matches(&self, query: &RouteQuery) -> bool {
         let target = query.target;
         let is_method = |method: &Method| method.0.as_bytes().eq_ignore_ascii_case(target.method);

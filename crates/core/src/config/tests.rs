@@ -266,3 +266,17 @@ fn a_top_level_setting_in_a_route_is_named_as_such() {
         assert!(message.contains("only at the top level"), "{message}");
     }
 }
+
+#[test]
+fn a_host_cannot_choose_among_origins() {
+    let parse = |top: &str, conditions: &str| {
+        let route = format!(r#"{{"match": {{{conditions}}}, "forward": {{"cluster": "b"}}}}"#);
+        Config::parse(format!(r#"{{"forward": {top}, "routes": [{route}]}}"#).as_bytes())
+    };
+    let (same, other) = (r#"{"cluster": "b"}"#, r#"{"cluster": "a"}"#);
+    let refusal = parse(other, r#""host": "b.test""#).unwrap_err();
+    assert_eq!(refusal.path, "routes[0].match.host");
+    parse(other, r#""host": "b.test", "server_name": "b.test""#).unwrap();
+    parse(same, r#""host": "b.test""#).unwrap();
+    parse("null", r#""host": "b.test""#).unwrap();
+}
