@@ -3,14 +3,12 @@
 # Change the allowed origin, the issuer, the audience and the `issuer` cluster.
 #
 #   browser -> public listener (CORS, jwt_authn, filter) -> origin listener -> service
+#
+# `idemctl add` wrote the listeners and clusters named idempotency_*, and `idemctl check` compares
+# them with what it would write. The origin lets a keyed request finish when its client hangs up.
 
 admin:
   address: {socket_address: {address: 127.0.0.1, port_value: 9901}}
-
-bootstrap_extensions:
-- name: envoy.bootstrap.internal_listener
-  typed_config:
-    "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
 
 static_resources:
   listeners:
@@ -100,9 +98,6 @@ static_resources:
                     [%START_TIME%] %REQ(:METHOD)% %PATH(NQ)% %RESPONSE_CODE% %RESPONSE_FLAGS% %DURATION%ms
                     outcome=%FILTER_STATE(wasm.idempotency.outcome:PLAIN)%
                     record=%FILTER_STATE(wasm.idempotency.record:PLAIN)%
-
-  # The filter sends keyed requests through this listener, so they finish and are stored even
-  # when the client hangs up. It has no port, and the same routes as the public listener.
   - name: idempotency_origin
     internal_listener: {}
     filter_chains:
@@ -111,23 +106,20 @@ static_resources:
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: idempotency_origin
-          route_config: *routes
-          # The public listener has already set or removed x-forwarded-client-cert.
           forward_client_cert_details: ALWAYS_FORWARD_ONLY
-          # Twice the public listener's header limits, since this hop adds headers. No idle timeout:
-          # a connection closed just as a request is written would leave its outcome unknown.
-          max_request_headers_kb: 120
-          common_http_protocol_options: {max_headers_count: 200, idle_timeout: 0s}
-          # Marks Envoy's own replies, so the filter can tell "never sent" from "may have run".
+          generate_request_id: false
+          server_header_transformation: PASS_THROUGH
+          common_http_protocol_options: {idle_timeout: 0s, max_headers_count: 200}
           local_reply_config:
             mappers:
             - filter: {not_health_check_filter: {}}
               headers_to_add:
               - header: {key: idempotency-proxy-flags, value: "%RESPONSE_FLAGS%"}
-              - header: {key: idempotency-proxy-attempts, value: "%UPSTREAM_REQUEST_ATTEMPT_COUNT%"}
+              - header:
+                  key: idempotency-proxy-attempts
+                  value: "%UPSTREAM_REQUEST_ATTEMPT_COUNT%"
+          max_request_headers_kb: 120
           http_filters:
-          # Says that Envoy followed a redirect: the service has then answered once, whatever comes next.
-          # Also says which cluster had the request, since only that service can deny the run.
           - name: idempotency_redirect_mark
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
@@ -141,8 +133,6 @@ static_resources:
                 - append:
                     header: {key: idempotency-proxy-cluster, value: "%UPSTREAM_CLUSTER_RAW%"}
                     append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          # One attempt, whatever the route's policy: a retry on 5xx would run the operation again.
-          # The filter itself resends a request that found no connection.
           - name: idempotency_send_once
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
@@ -154,7 +144,7 @@ static_resources:
           - name: envoy.filters.http.router
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-
+          route_config: *routes
   clusters:
   - name: service
     type: STRICT_DNS
@@ -162,7 +152,7 @@ static_resources:
     # Responses in transit are outside memory_budget. The default lets each hold 1 MiB here.
     per_connection_buffer_limit_bytes: 32768
     # Envoy's default of 1024 would refuse requests long before the filter's memory_budget does.
-    circuit_breakers: &limits
+    circuit_breakers:
       thresholds: [{max_connections: 65536, max_pending_requests: 65536, max_requests: 65536}]
     typed_extension_protocol_options:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
@@ -177,22 +167,6 @@ static_resources:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 8080}}}
 
-  - name: idempotency_origin
-    circuit_breakers: *limits
-    typed_extension_protocol_options:
-      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-        # With HTTP/2, one malformed message would close the connection under every running request.
-        explicit_http_config: {http_protocol_options: {}}
-        # Twice the limits of the service's cluster, since the origin adds headers.
-        # If a service speaks HTTP/2, add max_requests_per_connection: 1.
-        common_http_protocol_options: {max_headers_count: 200, max_response_headers_kb: 160}
-    load_assignment:
-      cluster_name: idempotency_origin
-      endpoints:
-      - lb_endpoints:
-        - endpoint: {address: {envoy_internal_address: {server_listener_name: idempotency_origin}}}
-
   # Serves the issuer's public keys. Add a TLS transport_socket when it is on another machine.
   - name: issuer
     load_assignment:
@@ -200,3 +174,24 @@ static_resources:
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 8081}}}
+  - name: idempotency_origin
+    circuit_breakers:
+      thresholds:
+      - max_connections: 65536
+        max_pending_requests: 65536
+        max_requests: 65536
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        explicit_http_config: {http_protocol_options: {}}
+        common_http_protocol_options: {max_headers_count: 200, max_response_headers_kb: 160}
+    load_assignment:
+      cluster_name: idempotency_origin
+      endpoints:
+      - lb_endpoints:
+        - endpoint:
+            address: {envoy_internal_address: {server_listener_name: idempotency_origin}}
+bootstrap_extensions:
+- name: envoy.bootstrap.internal_listener
+  typed_config:
+    "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener

@@ -3,14 +3,13 @@
 #
 #   client -> public listener (filter) -> origin listener -> service
 #                                      -> store listener (bridge, tunnel) -> Redis
+#
+# `idemctl add` wrote the listeners and clusters named idempotency_*, and `idemctl check` compares
+# them with what it would write. The origin lets a keyed request finish when its client hangs up.
+# Never give the store's listener a port, and let no route lead to its cluster: it is an open door.
 
 admin:
   address: {socket_address: {address: 127.0.0.1, port_value: 9901}}
-
-bootstrap_extensions:
-- name: envoy.bootstrap.internal_listener
-  typed_config:
-    "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
 
 static_resources:
   listeners:
@@ -71,9 +70,6 @@ static_resources:
                     [%START_TIME%] %REQ(:METHOD)% %PATH(NQ)% %RESPONSE_CODE% %RESPONSE_FLAGS% %DURATION%ms
                     outcome=%FILTER_STATE(wasm.idempotency.outcome:PLAIN)%
                     record=%FILTER_STATE(wasm.idempotency.record:PLAIN)%
-
-  # The filter sends keyed requests through this listener, so they finish and are stored even
-  # when the client hangs up. It has no port, and the same routes as the public listener.
   - name: idempotency_origin
     internal_listener: {}
     filter_chains:
@@ -82,23 +78,20 @@ static_resources:
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: idempotency_origin
-          route_config: *routes
-          # The public listener has already set or removed x-forwarded-client-cert.
           forward_client_cert_details: ALWAYS_FORWARD_ONLY
-          # Twice the public listener's header limits, since this hop adds headers. No idle timeout:
-          # a connection closed just as a request is written would leave its outcome unknown.
-          max_request_headers_kb: 120
-          common_http_protocol_options: {max_headers_count: 200, idle_timeout: 0s}
-          # Marks Envoy's own replies, so the filter can tell "never sent" from "may have run".
+          generate_request_id: false
+          server_header_transformation: PASS_THROUGH
+          common_http_protocol_options: {idle_timeout: 0s, max_headers_count: 200}
           local_reply_config:
             mappers:
             - filter: {not_health_check_filter: {}}
               headers_to_add:
               - header: {key: idempotency-proxy-flags, value: "%RESPONSE_FLAGS%"}
-              - header: {key: idempotency-proxy-attempts, value: "%UPSTREAM_REQUEST_ATTEMPT_COUNT%"}
+              - header:
+                  key: idempotency-proxy-attempts
+                  value: "%UPSTREAM_REQUEST_ATTEMPT_COUNT%"
+          max_request_headers_kb: 120
           http_filters:
-          # Says that Envoy followed a redirect: the service has then answered once, whatever comes next.
-          # Also says which cluster had the request, since only that service can deny the run.
           - name: idempotency_redirect_mark
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
@@ -112,8 +105,6 @@ static_resources:
                 - append:
                     header: {key: idempotency-proxy-cluster, value: "%UPSTREAM_CLUSTER_RAW%"}
                     append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          # One attempt, whatever the route's policy: a retry on 5xx would run the operation again.
-          # The filter itself resends a request that found no connection.
           - name: idempotency_send_once
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
@@ -125,9 +116,7 @@ static_resources:
           - name: envoy.filters.http.router
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-
-  # Wasm can only make HTTP calls, so the bridge unwraps them and tunnels them to Redis. Never give
-  # this listener a port, and let no route lead to its cluster: it is an open door to Redis.
+          route_config: *routes
   - name: idempotency_store
     internal_listener: {}
     filter_chains:
@@ -139,20 +128,20 @@ static_resources:
             name: idempotency_bridge
             failure_policy: FAIL_RELOAD
             vm_config:
-              vm_id: idempotency_bridge  # must differ from the filter's
+              vm_id: idempotency_bridge
               runtime: envoy.wasm.runtime.v8
               code: {local: {filename: dist/idempotency.wasm}}
             configuration:
               "@type": type.googleapis.com/google.protobuf.StringValue
-              value: '{"role": "bridge"}'
+              value: "{\"role\": \"bridge\"}"
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: idempotency_store
           codec_type: HTTP1
-          # When Redis hangs up, the filter must not be left a connection that leads nowhere.
           delayed_close_timeout: 0s
-          upgrade_configs: [{upgrade_type: CONNECT}]
+          upgrade_configs:
+          - upgrade_type: CONNECT
           route_config:
             virtual_hosts:
             - name: seed
@@ -161,12 +150,13 @@ static_resources:
               - match: {connect_matcher: {}}
                 route:
                   cluster: idempotency_redis
-                  upgrade_configs: [{upgrade_type: CONNECT, connect_config: {}}]
+                  upgrade_configs:
+                  - upgrade_type: CONNECT
+                    connect_config: {}
           http_filters:
           - name: envoy.filters.http.router
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-
   clusters:
   - name: service
     type: STRICT_DNS
@@ -174,7 +164,7 @@ static_resources:
     # Responses in transit are outside memory_budget. The default lets each hold 1 MiB here.
     per_connection_buffer_limit_bytes: 32768
     # Envoy's default of 1024 would refuse requests long before the filter's memory_budget does.
-    circuit_breakers: &limits
+    circuit_breakers:
       thresholds: [{max_connections: 65536, max_pending_requests: 65536, max_requests: 65536}]
     typed_extension_protocol_options:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
@@ -188,42 +178,41 @@ static_resources:
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 8080}}}
-
   - name: idempotency_origin
-    circuit_breakers: *limits
+    circuit_breakers:
+      thresholds:
+      - max_connections: 65536
+        max_pending_requests: 65536
+        max_requests: 65536
     typed_extension_protocol_options:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-        # With HTTP/2, one malformed message would close the connection under every running request.
         explicit_http_config: {http_protocol_options: {}}
-        # Twice the limits of the service's cluster, since the origin adds headers.
-        # If a service speaks HTTP/2, add max_requests_per_connection: 1.
         common_http_protocol_options: {max_headers_count: 200, max_response_headers_kb: 160}
     load_assignment:
       cluster_name: idempotency_origin
       endpoints:
       - lb_endpoints:
-        - endpoint: {address: {envoy_internal_address: {server_listener_name: idempotency_origin}}}
-
+        - endpoint:
+            address: {envoy_internal_address: {server_listener_name: idempotency_origin}}
   - name: idempotency_store
-    circuit_breakers: *limits
+    circuit_breakers:
+      thresholds:
+      - max_connections: 65536
+        max_pending_requests: 65536
+        max_requests: 65536
     typed_extension_protocol_options:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
         explicit_http_config: {http_protocol_options: {}}
-        # No TLS is spoken here. This makes Envoy keep each server's connections apart.
         upstream_http_protocol_options: {auto_sni: true}
-        common_http_protocol_options:
-          idle_timeout: 30s
-          # A connection must not outlive the name that it came from.
-          max_connection_duration: 2s
+        common_http_protocol_options: {idle_timeout: 30s, max_connection_duration: 2s}
     load_assignment:
       cluster_name: idempotency_store
       endpoints:
       - lb_endpoints:
-        - endpoint: {address: {envoy_internal_address: {server_listener_name: idempotency_store}}}
-
-  # Exactly one primary. With several hosts here, copies of a request could reach different ones.
+        - endpoint:
+            address: {envoy_internal_address: {server_listener_name: idempotency_store}}
   - name: idempotency_redis
     cluster_type:
       name: envoy.cluster.dns
@@ -231,13 +220,19 @@ static_resources:
         "@type": type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster
         dns_lookup_family: V4_PREFERRED
         dns_refresh_rate: 1s
-        # New connections all go to the name's first address.
         all_addresses_in_single_endpoint: true
-    # Under store_timeout, so that the filter hears that nothing was sent.
     connect_timeout: 0.9s
-    circuit_breakers: *limits
+    circuit_breakers:
+      thresholds:
+      - max_connections: 65536
+        max_pending_requests: 65536
+        max_requests: 65536
     load_assignment:
       cluster_name: idempotency_redis
       endpoints:
       - lb_endpoints:
-        - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 6379}}}
+        - endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 6379}}}
+bootstrap_extensions:
+- name: envoy.bootstrap.internal_listener
+  typed_config:
+    "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener

@@ -21,8 +21,9 @@ spec:
               "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
               stat_prefix: idempotency_origin
               forward_client_cert_details: ALWAYS_FORWARD_ONLY
-              max_request_headers_kb: 120
-              common_http_protocol_options: {max_headers_count: 200, idle_timeout: 0s}
+              generate_request_id: false
+              server_header_transformation: PASS_THROUGH
+              common_http_protocol_options: {idle_timeout: 0s, max_headers_count: 200}
               local_reply_config:
                 mappers:
                 - filter: {not_health_check_filter: {}}
@@ -31,6 +32,7 @@ spec:
                   - header:
                       key: idempotency-proxy-attempts
                       value: "%UPSTREAM_REQUEST_ATTEMPT_COUNT%"
+              max_request_headers_kb: 120
               http_filters:
               - name: idempotency_redirect_mark
                 typed_config:
@@ -62,8 +64,6 @@ spec:
               - name: envoy.filters.http.router
                 typed_config:
                   "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-              generate_request_id: false
-              server_header_transformation: PASS_THROUGH
               stream_idle_timeout: 0s
               route_config:
                 validate_clusters: false

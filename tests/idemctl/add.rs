@@ -239,16 +239,67 @@ fn a_config_that_has_the_filter_comes_back_with_its_comments() {
 }
 
 #[test]
-fn the_shipped_configs_have_the_store_that_add_writes() {
-    let nodes = "127.0.0.1:7000,127.0.0.1:7001,127.0.0.1:7002 --redis-cluster";
-    for (file, redis) in [("redis", "127.0.0.1:6379"), ("redis-cluster", nodes)] {
-        let path = format!("envoy/{file}.yaml");
-        let updated = idemctl(&format!("add {path} --update --redis {redis}")).ok();
-        assert_eq!(
-            updated.out,
-            std::fs::read_to_string(repo_path(&path)).unwrap()
+fn the_shipped_origins_and_tunnels_are_what_add_prints() {
+    for name in ["envoy", "jwt-cors", "redis", "redis-cluster"] {
+        let mut script = Command::new(repo_path("scripts/examples.sh"));
+        let printed = succeed(script.args([name, env!("CARGO_BIN_EXE_idemctl")]));
+        let shipped = std::fs::read(repo_path(&format!("envoy/{name}.yaml"))).unwrap();
+        assert!(
+            printed == shipped,
+            "write envoy/{name}.yaml with scripts/examples.sh"
         );
     }
+}
+
+#[test]
+fn the_shipped_filters_are_what_add_prints_but_for_their_settings() {
+    let parts = |config: Config| {
+        let mut root = config.raw_settings("").bootstrap;
+        let mut filters =
+            root["static_resources"]["listeners"][0]["filter_chains"][0]["filters"].take();
+        let filters = filters.as_array_mut().unwrap();
+        let http_filters = filters.pop().unwrap()["typed_config"]["http_filters"].take();
+        (
+            filters.clone(),
+            http_filters,
+            root["layered_runtime"].take(),
+        )
+    };
+    for (name, option) in [
+        ("envoy", ""),
+        ("redis", ""),
+        ("redis-cluster", ""),
+        ("native", "--native"),
+    ] {
+        let added = idemctl(&format!("add {PLAIN} --memory {option}")).ok().out;
+        let shipped = Config::shipped(&format!("envoy/{name}.yaml"));
+        assert_eq!(parts(shipped), parts(Config::from_yaml(&added)));
+    }
+}
+
+#[test]
+fn many_listeners_in_one_line_of_json_stay_in_one_line() {
+    const COUNT: usize = 200;
+    let config = Config::shipped(PLAIN).edit(|root| {
+        let listeners = &mut root["static_resources"]["listeners"];
+        let plain = listeners[0].to_string();
+        let numbered = |number| {
+            let named = plain.replace("public", &format!("public_{number}"));
+            let listener = named.replace("10000", &(10000 + number).to_string());
+            listener.parse::<Value>().unwrap()
+        };
+        *listeners = (0..COUNT).map(numbered).collect();
+    });
+    let input = config.bootstrap.to_string();
+    assert!(
+        input.len() > u16::MAX.into(),
+        "wider than `format!` can pad"
+    );
+    let added = idemctl("add - --redis 127.0.0.1:6379").input(input).ok();
+    assert_eq!(added.out.lines().count(), 1);
+    let listeners = &added.json()["static_resources"]["listeners"];
+    assert_eq!(listeners.as_array().unwrap().len(), 2 * COUNT + 1);
+    idemctl("check -").input(added.out).ok();
 }
 
 #[tokio::test]

@@ -8,6 +8,8 @@ use crate::check_wiring::edit_first_filter;
 use crate::support::{Config, repo_path};
 use crate::tool::{PLAIN, idemctl};
 
+pub const ORIGIN_DIFFERS: &str = "error origin-differs";
+
 pub fn shipped() -> Config {
     Config::shipped("envoy/redis.yaml")
 }
@@ -64,6 +66,14 @@ fn reader() -> Value {
 pub fn with_action(field: &str, value: Value) -> Config {
     shipped()
         .edit_routes(|table| table["virtual_hosts"][0]["routes"][0]["route"][field] = value.clone())
+}
+
+/// The one finding must have this severity and code, and name this field.
+#[track_caller]
+pub fn assert_names(config: Config, finding: &str, field: &str) {
+    assert_finds(config.clone(), &[finding]);
+    let report = idemctl("check -").input(config.bootstrap.to_string()).run();
+    assert!(report.out.contains(field), "{}", report.out);
 }
 
 /// Its origin obeys the routes' retry policies.
@@ -190,6 +200,7 @@ fn authentication_and_rate_limits_must_come_first() {
 #[test]
 fn retries_that_can_repeat_a_request_are_found() {
     const UNSAFE: &[&str] = &["error unsafe-retry"];
+    let assert_retries = |config| assert_names(config, ORIGIN_DIFFERS, "idempotency_send_once");
     let retries = |on: &str| with_action("retry_policy", json!({"retry_on": on}));
     let inline = |config: Config| config.settings(json!({"forward": null}));
     let hedged = with_action("hedge_policy", json!({"hedge_on_per_try_timeout": true}));
@@ -200,7 +211,7 @@ fn retries_that_can_repeat_a_request_are_found() {
     for config in [retries("reset"), hedged, inherited, asking] {
         assert_finds(config.clone(), &[]);
         assert_finds(inline(config.clone()), &[]);
-        assert_finds(retrying_origin(config.clone()), UNSAFE);
+        assert_retries(retrying_origin(config.clone()));
         assert_finds(
             inline(config.clone()).settings(json!({"send_once": false})),
             UNSAFE,
@@ -213,7 +224,7 @@ fn retries_that_can_repeat_a_request_are_found() {
     }
     let safe = retries("connect-failure, refused-stream,reset-before-request");
     assert_finds(retrying_origin(safe), &[]);
-    assert_finds(retrying_origin(retries("connect-failure,5xx")), UNSAFE);
+    assert_retries(retrying_origin(retries("connect-failure,5xx")));
     assert_finds(
         retrying_origin(retries("reset")).settings(json!({"mode": "off"})),
         &[],

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::add::plain_with;
 use crate::add_settings::add_with;
-use crate::check::{assert_finds, findings_in, shipped, with_action};
+use crate::check::{assert_finds, assert_names, shipped, with_action};
 use crate::check_headers::{early, set};
 use crate::support::{Config, Request, Upstream};
 use crate::tool::idemctl;
@@ -112,7 +112,11 @@ fn the_store_is_not_reached_by_another_name_or_over_tcp() {
 #[tokio::test]
 async fn a_client_cannot_send_a_request_round_an_added_origin() {
     let unguarded = with_action("cluster_header", "x-to".into());
-    assert_finds(unguarded, &["warning origin-loops"]);
+    assert_names(
+        unguarded,
+        "warning origin-differs",
+        "idempotency_loop_guard",
+    );
     let added = add_with("--memory", json!({"caller": []}), &plain_with(by_header));
     assert!(!added.err.contains("warning"), "{}", added.err);
     let upstream = Upstream::start();
@@ -165,12 +169,7 @@ fn an_origin_with_other_routes_is_picked_by_server_name_and_never_by_host() {
     };
     let config = |condition| Config::from_yaml(&added.out).settings(picked_by(condition));
     assert_finds(config("server_name"), &[]);
-    let found = findings_in(&config("host").bootstrap.to_string());
-    assert_eq!(found[0], "error origin-by-host");
-    assert_eq!(
-        findings_in(&picked_by("host").to_string()),
-        ["warning origin-by-host"]
-    );
+    assert_names(config("host"), "error origin-routes-differ", "domains");
 }
 
 #[test]

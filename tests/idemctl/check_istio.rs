@@ -58,46 +58,29 @@ fn a_wasm_plugin_and_a_traffic_extension_are_checked_alike() {
     assert_finds(&sidecar.replace("role: reader", "role: Reader"), &[]);
     assert_finds(
         &sidecar.replace("role: reader", "role: Bridge"),
-        &["error bridge-shares-vm", "error no-flag-no-reader"],
+        &["error tunnel-differs", "error no-flag-no-reader"],
     );
 }
 
 #[test]
-fn the_marks_of_a_patched_in_origin_are_checked() {
+fn a_patched_in_origin_and_tunnel_are_compared_too() {
     let gateway = manifest("gateway");
     assert_finds(
         &gateway.replace("idempotency-proxy-redirects", "x-other"),
-        &["error origin-lacks-redirect-mark"],
+        &["error origin-differs"],
     );
     assert_finds(
         &gateway.replace("x-envoy-max-retries", "x-other"),
-        &["error unsafe-retry"],
+        &["error origin-differs"],
     );
     assert_finds(
         &gateway.replace("idempotency-proxy-flags", "x-other"),
-        &["error origin-lacks-mapper"],
+        &["error origin-differs"],
     );
-}
-
-#[test]
-fn the_origin_of_an_https_server_is_not_picked_by_host() {
-    const BY_HOST: &[&str] = &["error origin-by-host"];
-    let picking = |manifest: &str, condition: &str, cluster: &str| {
-        let entry = format!("match: {{{condition}: a.test}}, forward: {{cluster: {cluster}}}");
-        with_setting(manifest, &format!("routes: [{{{entry}}}]"))
-    };
-    let gateway = manifest("gateway");
-    assert_finds(&picking(&gateway, "host", "partners"), BY_HOST);
-    assert_finds(&picking(&gateway, "server_name", "partners"), &[]);
-    assert_finds(&picking(&gateway, "host", "idempotency_origin"), &[]);
-
-    let inline = gateway.replace(
-        r#"forward: {cluster: idempotency_origin, timeout: "24h"}"#,
-        "",
+    assert_finds(
+        &gateway.replace("auto_sni: true", "auto_sni: false"),
+        &["error tunnel-differs"],
     );
-    let one_host = picking(&inline, "host", "idempotency_origin");
-    assert_finds(&one_host, &[]);
-    assert_finds(&one_host.replace("http.8080", "https.443.a.b.c"), BY_HOST);
 }
 
 #[test]

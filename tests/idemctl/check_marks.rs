@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::add::plain_with;
-use crate::check::{assert_finds, http_filter, retrying_origin, shipped, with_action};
+use crate::check::{
+    ORIGIN_DIFFERS, assert_finds, assert_names, http_filter, retrying_origin, shipped, with_action,
+};
 use crate::check_headers::set;
 use crate::check_wiring::{edit_first_filter, edit_origin};
 use crate::support::{Config, Reply, Request, Upstream};
@@ -65,20 +67,17 @@ async fn an_added_origin_marks_every_answer_after_a_redirect_and_no_other() {
 
 #[test]
 fn an_origin_needs_the_redirect_mark_only_if_it_can_redirect() {
-    const LACKS: &[&str] = &["error origin-lacks-redirect-mark"];
+    let assert_lacks = |config| assert_names(config, ORIGIN_DIFFERS, REDIRECTS);
     assert_finds(unmarked(shipped()), &[]);
     let by_policy = with_action("internal_redirect_policy", json!({}));
     let by_action = with_action(
         "internal_redirect_action",
         "HANDLE_INTERNAL_REDIRECT".into(),
     );
-    assert_finds(unmarked(by_policy.clone()), LACKS);
-    assert_finds(unmarked(by_action), LACKS);
+    assert_lacks(unmarked(by_policy.clone()));
+    assert_lacks(unmarked(by_action));
     let off = json!({"idempotency_redirect_mark": {"disabled": true}});
-    assert_finds(
-        by_policy.edit_routes(|table| table["typed_per_filter_config"] = off.clone()),
-        LACKS,
-    );
+    assert_lacks(by_policy.edit_routes(|table| table["typed_per_filter_config"] = off.clone()));
 
     let discover = |manager: &mut Value| {
         manager["route_config"] = Value::Null;
@@ -88,11 +87,11 @@ fn an_origin_needs_the_redirect_mark_only_if_it_can_redirect() {
     assert_finds(discovered.clone(), &["warning not-checked"]);
     assert_finds(
         retrying_origin(discovered.clone()),
-        &["warning not-checked", "error unsafe-retry"],
+        &["warning not-checked", ORIGIN_DIFFERS],
     );
     assert_finds(
         unmarked(discovered),
-        &["warning not-checked", "error origin-lacks-redirect-mark"],
+        &["warning not-checked", ORIGIN_DIFFERS],
     );
 }
 
@@ -101,10 +100,8 @@ fn a_custom_response_must_not_redirect_on_the_origin() {
     let policy = "envoy.extensions.http.custom_response.redirect_policy.v3.RedirectPolicy";
     let action = json!({"typed_config": {"@type": format!("type.googleapis.com/{policy}")}});
     let config = json!({"custom_response_matcher": {"on_no_match": {"action": action}}});
-    assert_finds(
-        with_origin_filter(http_filter("custom_response", "CustomResponse", config)),
-        &["error origin-hides-redirect"],
-    );
+    let filter = http_filter("custom_response", "CustomResponse", config);
+    assert_names(with_origin_filter(filter), ORIGIN_DIFFERS, "RedirectPolicy");
 }
 
 #[test]
@@ -129,7 +126,7 @@ fn nothing_else_may_write_or_remove_a_mark() {
         mutating(json!({"remove_on_match": {"key_matcher": {"suffix": "-redirects"}}})),
         with_origin_filter(http_filter("lua", "Lua", script)),
     ] {
-        assert_finds(config, &["error origin-alters-marks"]);
+        assert_names(config, ORIGIN_DIFFERS, "adds or removes a mark");
     }
     let log = json!([{"typed_config": {"format": "%RESP(idempotency-proxy-flags)%"}}]);
     assert_finds(edit_origin(|origin| origin["access_log"] = log), &[]);

@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::check::{assert_finds, http_filter, shipped, with_action};
+use crate::check::{ORIGIN_DIFFERS, assert_finds, assert_names, http_filter, shipped, with_action};
 use crate::support::Config;
+
+const TUNNEL_DIFFERS: &str = "error tunnel-differs";
+const ROUTES_DIFFER: &str = "error origin-routes-differ";
 
 pub fn edit_first_filter(config: Config, listener: &str, edit: impl FnOnce(&mut Value)) -> Config {
     config.edit_listener(listener, |l| {
@@ -22,12 +25,12 @@ fn the_bridge_must_be_private_and_in_its_own_vm() {
         b["config"]["vm_config"]["vm_id"] = "idempotency".into();
         b["config"]["configuration"]["value"] = r#"{"role": "Bridge"}"#.into();
     });
-    assert_finds(shared, &["error bridge-shares-vm"]);
+    assert_names(shared, TUNNEL_DIFFERS, "vm_config.vm_id");
     let open = shipped().edit_listener(STORE, |listener| {
         listener["internal_listener"] = Value::Null;
         listener["address"] = json!({"socket_address": {"address": "127.0.0.1", "port_value": 1}});
     });
-    assert_finds(open, &["error missing-listener", "error bridge-has-port"]);
+    assert_finds(open, &["error missing-listener", "error store-exposed"]);
     assert_finds(
         with_action("cluster", STORE.into()),
         &["error store-exposed"],
@@ -40,7 +43,11 @@ fn the_way_to_the_store_must_be_whole() {
         shipped().settings(json!({"store": {"redis": {"cluster": name, "topology": "single"}}}))
     };
     assert_finds(store("stoer"), &["error missing-cluster"]);
-    assert_finds(store("plain").cluster("plain", 6379), &["error no-bridge"]);
+    assert_names(
+        store("plain").cluster("plain", 6379),
+        TUNNEL_DIFFERS,
+        "the bridge",
+    );
     let from_cds = store("later").edit(|root| root["dynamic_resources"]["cds_config"] = json!({}));
     assert_finds(from_cds, &["warning not-checked"]);
     let http2 = shipped().edit_cluster("idempotency_store", |cluster| {
@@ -48,7 +55,7 @@ fn the_way_to_the_store_must_be_whole() {
         let options = all.unwrap().values_mut().next().unwrap();
         options["explicit_http_config"] = json!({"http2_protocol_options": {}});
     });
-    assert_finds(http2, &["error no-bridge"]);
+    assert_names(http2, TUNNEL_DIFFERS, "http2_protocol_options");
     assert_finds(
         shipped().edit_cluster("idempotency_redis", |c| c["name"] = "other".into()),
         &["error missing-cluster"],
@@ -63,7 +70,7 @@ fn the_way_to_the_store_must_be_whole() {
             .unwrap();
         hosts.push(hosts[0].clone());
     });
-    assert_finds(two_hosts, &["error several-redis-hosts"]);
+    assert_names(two_hosts, TUNNEL_DIFFERS, "several endpoints");
 }
 
 #[test]
@@ -71,25 +78,29 @@ fn the_origin_must_route_like_the_public_listener_and_outwait_the_filter() {
     let forward = |name| shipped().settings(json!({"forward": {"cluster": name}}));
     assert_finds(forward("orign"), &["error missing-cluster"]);
     assert_finds(forward("service"), &["warning no-origin"]);
-    assert_finds(forward("idempotency_store"), &["error not-an-origin"]);
+    assert_names(
+        forward("idempotency_store"),
+        ORIGIN_DIFFERS,
+        "not an origin",
+    );
     let action = |field: &'static str, value: Value| {
         edit_origin(|o| o["route_config"]["virtual_hosts"][0]["routes"][0]["route"][field] = value)
     };
-    assert_finds(
+    let field = "virtual_hosts[service].routes[0].route.prefix_rewrite";
+    assert_names(
         action("prefix_rewrite", "/v2/".into()),
-        &["error origin-routes-differ"],
+        ROUTES_DIFFER,
+        field,
     );
     assert_finds(action("timeout", "0s".into()), &[]);
     for timeout in [json!("59.5s"), Value::Null] {
-        assert_finds(
-            action("timeout", timeout),
-            &["error origin-timeout-too-short"],
-        );
+        assert_names(action("timeout", timeout), ROUTES_DIFFER, "timeout");
     }
     let per_try = json!({"retry_on": "connect-failure", "per_try_timeout": "2s"});
-    assert_finds(
+    assert_names(
         action("retry_policy", per_try),
-        &["error origin-timeout-too-short"],
+        ROUTES_DIFFER,
+        "per_try_timeout",
     );
 }
 
@@ -109,7 +120,7 @@ fn the_origin_must_mark_every_local_reply() {
             mappers.insert(0, json!({"filter": some}));
         }),
     ] {
-        assert_finds(config, &["error origin-lacks-mapper"]);
+        assert_names(config, ORIGIN_DIFFERS, "local_reply_config.mappers");
     }
 }
 
@@ -141,34 +152,36 @@ fn a_request_must_not_meet_one_namespace_twice() {
 #[test]
 fn the_hop_to_the_origin_must_not_lose_requests() {
     const COMMON: &str = "common_http_protocol_options";
-    const TIGHT: &[&str] = &["warning origin-header-limit"];
-    const CLOSES: &[&str] = &["warning origin-closes-idle"];
+    const WARNS: &str = "warning origin-differs";
     assert_finds(
         shipped().http2_cluster("idempotency_origin"),
-        &["error origin-uses-http2", TIGHT[0]],
+        &[ORIGIN_DIFFERS, WARNS],
     );
-    for (field, value, expected) in [
-        ("idle_timeout", Value::Null, CLOSES),
-        ("idle_timeout", json!("7200s"), &[]),
-        ("max_connection_duration", json!("7200s"), CLOSES),
-        ("max_headers_count", Value::Null, TIGHT),
+    for (field, value) in [
+        ("idle_timeout", Value::Null),
+        ("max_connection_duration", json!("7200s")),
+        ("max_headers_count", Value::Null),
     ] {
-        assert_finds(edit_origin(|it| it[COMMON][field] = value), expected);
+        assert_names(
+            edit_origin(|origin| origin[COMMON][field] = value),
+            WARNS,
+            field,
+        );
     }
     assert_finds(
-        shipped().edit_http(|it| it["max_request_headers_kb"] = 120.into()),
-        TIGHT,
+        edit_origin(|origin| origin[COMMON]["max_headers_count"] = 999.into()),
+        &[],
     );
-    assert_finds(
-        shipped().http2_cluster("service"),
-        &["warning origin-reuses-connections"],
-    );
-    let roomy = |it: &mut Value| {
-        let options = it["typed_extension_protocol_options"].as_object_mut();
+    let large = shipped().edit_http(|manager| manager["max_request_headers_kb"] = 120.into());
+    assert_names(large, WARNS, "make it 240");
+    let http2 = shipped().http2_cluster("service");
+    assert_names(http2, WARNS, "max_requests_per_connection");
+    let roomy = shipped().edit_cluster("service", |service| {
+        let options = service["typed_extension_protocol_options"].as_object_mut();
         let options = options.unwrap().values_mut().next().unwrap();
         options[COMMON]["max_response_headers_kb"] = 200.into();
-    };
-    assert_finds(shipped().edit_cluster("service", roomy), TIGHT);
+    });
+    assert_names(roomy, WARNS, "max_response_headers_kb");
 }
 
 #[test]

@@ -81,26 +81,23 @@ fn check_finds_what_is_missing_from_the_tunnel() {
         ),
         (
             single.clone().settings(store(json!("cluster"))),
-            "broken-tunnel",
+            "tunnel-differs",
         ),
         (
             options(single.clone(), "upstream_http_protocol_options"),
-            "broken-tunnel",
+            "tunnel-differs",
         ),
         (
             options(single, "common_http_protocol_options"),
-            "stays-on-old-primary",
+            "tunnel-differs",
         ),
         (
             cluster
                 .clone()
                 .edit_cluster("idempotency_redis_nodes", without_tls),
-            "broken-tunnel",
+            "tunnel-differs",
         ),
-        (
-            cluster.settings(store(json!("single"))),
-            "several-redis-hosts",
-        ),
+        (cluster.settings(store(json!("single"))), "tunnel-differs"),
     ] {
         assert_eq!(codes(&config)[0], code);
     }

@@ -71,11 +71,20 @@ fn a_file_may_end_in_the_middle_of_a_line() {
 
 #[test]
 fn an_alias_never_takes_the_value_of_another_anchor() {
-    let start = "caller: []\nttl: &a 1h\nlease: &a 9s\n";
+    let start = "caller: []\nmode: &a enforce\nlease: &a 9s\n";
     let (alias, other) = ("max_wait: *a\n", "namespace: &b shop\n");
-    assert_eq!(findings_in(&format!("{start}{alias}")), [""; 0]);
-    for text in [[start, alias, other], [start, other, alias]] {
-        let check = idemctl("check -").input(text.concat());
-        check.fails(2, "&a is defined more than once");
+    // Of the three values, only the right one is a duration.
+    for text in [
+        [start, alias, ""],
+        [start, alias, other],
+        [start, other, alias],
+    ] {
+        assert_eq!(findings_in(&text.concat()), [""; 0]);
     }
+}
+
+#[test]
+fn a_key_that_is_given_twice_is_refused() {
+    let check = idemctl("check -").input("ttl: 1h\nttl: 2h\n");
+    check.fails(2, r#""ttl" twice"#);
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::add::plain_with;
 use crate::add_settings::add_with;
-use crate::check::{assert_finds, findings_in};
+use crate::check::{ORIGIN_DIFFERS, assert_finds, assert_names, findings_in};
 use crate::check_wiring::edit_first_filter;
 use crate::kubernetes::{OPTIONS, resources};
 use crate::support::{Config, Reply, Request, Upstream, unique};
@@ -99,7 +99,7 @@ fn a_released_origin_passes_until_a_lookup_needs_its_mark_and_an_update_complete
     let elsewhere = json!([{"match": {"path": "/refunds"}, "lookup": lookup("refunds")}]);
     assert_finds(released.clone().settings(json!({"routes": elsewhere})), &[]);
     let asking = released.settings(json!({"lookup": lookup("service")}));
-    assert_finds(asking.clone(), &["error origin-lacks-cluster-mark"]);
+    assert_names(asking.clone(), ORIGIN_DIFFERS, "idempotency-proxy-cluster");
 
     let old = asking
         .settings(json!({"record_format": 2}))

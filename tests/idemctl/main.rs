@@ -15,6 +15,7 @@ mod check_identity;
 mod check_istio;
 mod check_marks;
 mod check_service;
+mod check_spelling;
 mod check_wiring;
 mod connections;
 mod discovery;

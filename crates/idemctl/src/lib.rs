@@ -17,6 +17,7 @@ mod resources;
 mod server;
 mod settings;
 mod verify;
+mod wiring;
 
 use std::io::Read;
 use std::path::Path;

@@ -1,10 +1,10 @@
 //! Kubernetes resources, as several documents or as the `List` that `kubectl get -o yaml` prints.
 
-use anyhow::Result;
 use serde_norway::Value;
 
+use crate::envoy::bootstrap::{CLUSTERS, LISTENERS};
 use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
+use crate::envoy::xds;
 
 pub const GATEWAY_API: &str = "gateway.networking.k8s.io/";
 pub const ENVOY_GATEWAY: &str = "gateway.envoyproxy.io/v1alpha1";
@@ -18,6 +18,8 @@ pub trait Resource {
     fn label(&self) -> String;
     /// A policy's `targetRef` and `targetRefs`.
     fn targets(&self) -> Vec<&Value>;
+    /// The labels of the pods that it selects. Null if it has no selector.
+    fn pod_selector(&self) -> &Value;
 }
 
 impl Resource for Value {
@@ -39,7 +41,14 @@ impl Resource for Value {
             "spec.target_refs",
             "spec.target_selectors",
         ];
-        lists.into_iter().flat_map(|it| self.list(it)).collect()
+        lists.into_iter().flat_map(|list| self.list(list)).collect()
+    }
+
+    fn pod_selector(&self) -> &Value {
+        match self.at("spec.selector.match_labels") {
+            Value::Null => self.at("spec.workload_selector.labels"),
+            labels => labels,
+        }
     }
 }
 
@@ -53,54 +62,84 @@ impl<'a> Resources<'a> {
     }
 
     pub fn all(&self, kind: &'a str) -> impl Iterator<Item = &'a Value> + use<'a> {
-        self.0
-            .clone()
-            .into_iter()
-            .filter(move |it| it.text("kind") == kind)
+        let resources = self.0.clone().into_iter();
+        resources.filter(move |resource| resource.text("kind") == kind)
     }
 
     /// All but those that name only other gateways. One on a route may be on any gateway.
-    pub fn policies(&self, kind: &'a str, gateway: &Value) -> std::vec::IntoIter<&'a Value> {
+    pub fn policies(&self, kind: &'a str, gateway: &Value) -> Vec<&'a Value> {
         let may_apply = |policy: &&Value| {
-            let is_other = |it: &&Value| {
-                let is_named_so = !it.has("name") || it.text("name") == gateway.name();
-                it.text("kind") == "Gateway"
+            let is_other = |target: &&Value| {
+                let is_named_so = !target.has("name") || target.text("name") == gateway.name();
+                target.text("kind") == "Gateway"
                     && !(is_named_so && policy.namespace() == gateway.namespace())
             };
             policy.targets().is_empty() || !policy.targets().iter().all(is_other)
         };
-        Vec::from_iter(self.all(kind).filter(may_apply)).into_iter()
+        self.all(kind).filter(may_apply).collect()
     }
 
     pub fn get(&self, kind: &'a str, namespace: &str, name: &str) -> Option<&'a Value> {
         self.all(kind)
-            .find(|it| it.name() == name && it.namespace() == namespace)
-    }
-
-    /// An error that gives the command for what is missing.
-    pub fn require(&self, kind: &'a str, namespace: &str, name: &str) -> Result<&'a Value> {
-        self.get(kind, namespace, name).ok_or_else(|| {
-            missing(
-                &format!("{kind} {name}"),
-                &format!("{} {name} -n {namespace}", kind.to_lowercase()),
-            )
-        })
-    }
-
-    pub fn has_filter(&self) -> bool {
-        self.0.iter().any(|it| !Plugin::find_all(it).is_empty())
+            .find(|resource| resource.name() == name && resource.namespace() == namespace)
     }
 }
 
+/// The error for a resource that the input lacks, with the command that prints it.
 pub fn missing(what: &str, query: &str) -> anyhow::Error {
     anyhow::anyhow!("the input lacks {what}; add the output of `kubectl get {query} -o yaml`")
 }
 
 /// Whether `labels` has all of these, of which there are some.
 pub fn selects(selector: &Value, labels: &Value) -> bool {
-    let wanted = selector.as_mapping().filter(|it| !it.is_empty());
-    wanted.is_some_and(|it| {
-        it.iter()
-            .all(|(name, value)| labels.get(name) == Some(value))
-    })
+    let mut wanted = selector.as_mapping().into_iter().flatten().peekable();
+    wanted.peek().is_some() && wanted.all(|(name, value)| labels.get(name) == Some(value))
+}
+
+/// Whether one of two selectors takes all the pods of the other.
+pub fn overlap(left: &Value, right: &Value) -> bool {
+    selects(left, right) || selects(right, left)
+}
+
+/// Whether a policy's target is a `Gateway` with all its listeners.
+pub fn is_whole_gateway(target: &Value) -> bool {
+    target.text("kind") == "Gateway" && !target.has("section_name")
+}
+
+/// The values of an `EnvoyFilter`'s patches that do this to that kind of target.
+pub fn patch_values<'a>(
+    resource: &'a Value,
+    operation: &str,
+    target: &str,
+) -> impl Iterator<Item = &'a Value> {
+    let patches = resource.list("spec.config_patches").iter();
+    patches
+        .filter(move |patch| {
+            patch.text("apply_to") == target && patch.text("patch.operation") == operation
+        })
+        .map(|patch| patch.at("patch.value"))
+}
+
+/// The listeners and clusters that any `EnvoyFilter` or `EnvoyPatchPolicy` among these adds, laid
+/// out as a bootstrap config.
+pub fn added_by(resources: &[&Value]) -> Value {
+    let mut added = xds::assumed_bootstrap();
+    for (list, target, kind) in [
+        (LISTENERS, "LISTENER", ".Listener"),
+        (CLUSTERS, "CLUSTER", ".Cluster"),
+    ] {
+        let adds_one = |patch: &&Value| {
+            patch.text("type").ends_with(kind)
+                && patch.text("operation.path").is_empty()
+                && !patch.has("operation.json_path")
+        };
+        for resource in resources {
+            let patches = resource.list("spec.json_patches").iter().filter(adds_one);
+            let parts = patches.map(|patch| patch.at("operation.value"));
+            added
+                .list_mut(list)
+                .extend(parts.chain(patch_values(resource, "ADD", target)).cloned());
+        }
+    }
+    added
 }

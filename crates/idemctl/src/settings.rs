@@ -1,22 +1,41 @@
-//! The filter's settings, and which of their policies an Envoy route can meet.
+//! The filter's settings, and which of their policies can apply on an Envoy route or TLS server.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use idempotency_core::config::{Config, ConfigError, Mode, Module, Policy, Role, Store};
 use idempotency_core::model::KeyScope;
 use idempotency_core::model::caller::{CallerSource, JWT_PAYLOAD};
+use serde_json::Value as Json;
 use serde_norway::Value;
 
+use crate::envoy::listeners::{self, covers};
 use crate::envoy::message::Message;
-use crate::envoy::routes::Route;
-use crate::envoy::{JWT_AUTHN, Manager};
+use crate::envoy::plugin::Plugin;
+use crate::envoy::routes::{self, Route};
 
 pub struct Settings {
     pub config: Config,
-    /// The `match` of each entry in `routes`, as it was written.
-    conditions: Vec<Value>,
+    /// The JSON that they were read from.
+    pub text: String,
+    /// The clusters that `forward` names.
+    pub origins: BTreeSet<String>,
+    /// One for each of `config.policies()`.
+    conditions: Vec<Conditions>,
 }
 
+/// The `match` of an entry in `routes`. The top-level policy has an empty one.
+#[derive(Default, Clone, PartialEq, Eq, Hash)]
+struct Conditions {
+    path: Option<String>,
+    route_name: Option<String>,
+    server_name: Option<String>,
+    /// It has a `host` or `methods`, which say nothing of Envoy's routes.
+    has_others: bool,
+    /// The first entry that sets the same. Any of them can stand for the others.
+    first_alike: usize,
+}
+
+/// How many of some requests meet an entry's conditions.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Overlap {
     None,
@@ -27,21 +46,46 @@ enum Overlap {
 impl Settings {
     /// `None` for a role other than `filter`.
     pub fn parse(text: &str) -> Result<Option<Self>, ConfigError> {
-        Ok(Self::of(Config::parse(text.as_bytes())?, text))
+        Ok(Self::new(Config::parse(text.as_bytes())?, text))
     }
 
     pub fn parse_for(module: Module, text: &str) -> Result<Option<Self>, ConfigError> {
-        Ok(Self::of(Config::parse_for(module, text.as_bytes())?, text))
+        Ok(Self::new(Config::parse_for(module, text.as_bytes())?, text))
     }
 
-    fn of(config: Config, text: &str) -> Option<Self> {
-        let written: Value = serde_json::from_str(text).unwrap_or_default();
-        let conditions = written
-            .list("routes")
-            .iter()
-            .map(|it| it["match"].clone())
-            .collect();
-        (config.role == Role::Filter).then_some(Self { config, conditions })
+    pub fn of(plugin: &Plugin) -> Result<Option<Self>, ConfigError> {
+        Self::parse_for(plugin.module, &plugin.settings)
+    }
+
+    fn new(config: Config, text: &str) -> Option<Self> {
+        let mut written: Json = serde_json::from_str(text).unwrap_or_default();
+        let entries = written.get_mut("routes").and_then(Json::as_array_mut);
+        let (mut conditions, mut firsts) = (Vec::new(), HashMap::new());
+        for (index, entry) in entries.into_iter().flatten().enumerate() {
+            let wanted = entry.get_mut("match").map(Json::take).unwrap_or_default();
+            let text = |field: &str| wanted[field].as_str().map(String::from);
+            conditions.push(Conditions {
+                path: text("path"),
+                route_name: text("route_name"),
+                server_name: text("server_name"),
+                has_others: !wanted["host"].is_null() || !wanted["methods"].is_null(),
+                first_alike: *firsts.entry(entry.to_string()).or_insert(index),
+            });
+        }
+        conditions.push(Conditions {
+            first_alike: conditions.len(),
+            ..Conditions::default()
+        });
+        let active = config.policies().filter(|policy| policy.mode != Mode::Off);
+        let origins =
+            active.filter_map(|policy| Some(policy.forward.as_ref()?.cluster.to_string()));
+        let origins = origins.collect();
+        (config.role == Role::Filter).then(|| Self {
+            config,
+            text: text.into(),
+            origins,
+            conditions,
+        })
     }
 
     /// The policies under which the filter does something.
@@ -52,44 +96,40 @@ impl Settings {
     }
 
     /// The environment variables that the module will read.
-    pub fn variables(&self) -> impl Iterator<Item = &str> {
+    pub fn variables(&self) -> BTreeSet<&str> {
         let keys = self
             .config
             .protection
             .iter()
             .flat_map(|protection| &protection.keys);
-        let login = match &self.config.store {
-            Store::Redis(redis) => {
-                let sentinel = redis.sentinel.as_ref();
-                [
-                    &redis.password_env,
-                    sentinel.map_or(&None, |it| &it.password_env),
-                ]
-            }
-            Store::Memory(_) => [&None; 2],
-        };
+        let mut names: Vec<_> = keys.map(|key| &key.env).collect();
+        if let Store::Redis(redis) = &self.config.store {
+            names.extend(&redis.password_env);
+            names.extend(
+                redis
+                    .sentinel
+                    .iter()
+                    .flat_map(|sentinel| &sentinel.password_env),
+            );
+        }
         let tokens = self
             .config
             .lookups()
-            .filter_map(|it| it.token_env.as_deref());
-        let tokens: BTreeSet<_> = tokens.collect();
-        let names = keys.map(|key| &key.env).chain(login.into_iter().flatten());
-        names.map(|name| name.0.as_str()).chain(tokens)
+            .filter_map(|lookup| lookup.token_env.as_deref());
+        names
+            .iter()
+            .map(|name| name.0.as_str())
+            .chain(tokens)
+            .collect()
     }
 
-    /// The namespaces of dynamic metadata that callers and labels are read from, behind these filters.
-    pub fn metadata_namespaces(&self, filters: &[Value]) -> BTreeSet<&str> {
-        let verifies = filters.iter().any(|it| !it.find_all(JWT_AUTHN).is_empty());
-        let claims = verifies.then_some(JWT_PAYLOAD[2]);
+    /// The namespaces of dynamic metadata that callers and labels are read from.
+    pub fn metadata_namespaces(&self, verifies_jwt: bool) -> BTreeSet<&str> {
+        let claims = verifies_jwt.then_some(JWT_PAYLOAD[2]);
         let mut namespaces = BTreeSet::new();
         for policy in self.active() {
             namespaces.extend(claims.filter(|_| reads_token(policy)));
-            for source in policy
-                .caller
-                .iter()
-                .flatten()
-                .chain(policy.label.iter().flatten())
-            {
+            for source in policy.caller.iter().chain(&policy.label).flatten() {
                 namespaces.extend(match source {
                     CallerSource::JwtClaim(_) => claims,
                     CallerSource::Property(path) if path[0] == "metadata" => {
@@ -102,49 +142,140 @@ impl Settings {
         namespaces
     }
 
-    /// The clusters that `forward` names, each once.
-    pub fn forward_clusters(&self) -> Vec<&str> {
-        let mut clusters: Vec<_> = self.active().filter_map(forward_cluster).collect();
-        clusters.sort();
-        clusters.dedup();
-        clusters
-    }
-
-    /// The `forward` clusters that a request gets for its host, whatever its TLS server name.
-    pub fn picked_by_host(&self) -> impl Iterator<Item = &str> {
-        let usual = forward_cluster(&self.config.policy);
-        let entries = self.conditions.iter().zip(self.config.policies());
-        entries
-            .filter(|(conditions, _)| conditions.has("host") && !conditions.has("server_name"))
-            .filter_map(|(_, policy)| forward_cluster(policy))
-            .filter(move |cluster| Some(*cluster) != usual)
-    }
-
-    /// The active policies that a request on this route may get.
-    pub fn for_route(&self, route: &Route) -> Vec<&Policy> {
-        self.possible(|conditions| overlap(conditions, route))
-    }
-
-    /// The active policies that a request may get on this manager's filter chain.
-    pub fn for_server(&self, manager: &Manager) -> Vec<&Policy> {
-        let [ours, others] = manager.server_names();
-        self.possible(|conditions| server_overlap(conditions, &ours, &others))
-    }
-
-    /// In doubt, a policy is included.
-    fn possible(&self, overlap: impl Fn(&Value) -> Overlap) -> Vec<&Policy> {
-        let mut possible = Vec::new();
-        for (index, policy) in self.config.policies().enumerate() {
-            let shared = self.conditions.get(index).map_or(Overlap::All, &overlap);
-            if shared != Overlap::None && policy.mode != Mode::Off {
-                possible.push(policy);
+    /// A connection manager's routes that take keys, each with the active policies that a request
+    /// on it may get.
+    pub fn for_routes<'a>(&self, manager: &'a Value) -> Vec<(Route<'a>, Vec<&Policy>)> {
+        // Thousands of routes can meet thousands of entries, so those are looked up by their path.
+        let (mut by_stem, mut distinct) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
+        for (index, conditions) in self.conditions.iter().enumerate() {
+            if distinct.insert(conditions) {
+                by_stem.entry(conditions.stem()).or_default().push(index);
             }
-            if shared == Overlap::All {
+        }
+        let (policies, mut result) = (Vec::from_iter(self.config.policies()), Vec::new());
+        for list in routes::lists(manager) {
+            // The prefixes under which an earlier route takes every request.
+            let mut taken = HashSet::new();
+            for route in list {
+                let path = path_of(&route).unwrap_or_default();
+                let above = prefixes(path).filter_map(|prefix| by_stem.get(prefix));
+                let below = by_stem
+                    .range(path..)
+                    .take_while(|(stem, _)| stem.starts_with(path));
+                let near: BTreeSet<_> = above
+                    .chain(below.map(|(_, near)| near))
+                    .flatten()
+                    .copied()
+                    .collect();
+                let overlap = |conditions: &Conditions| conditions.route_overlap(&route, &taken);
+                if route.takes_keys() {
+                    result.push((route, self.possible(&policies, near, overlap)));
+                }
+                let only = route
+                    .config
+                    .at("match")
+                    .as_mapping()
+                    .filter(|all| all.len() == 1);
+                taken.extend(only.and_then(|only| only.get("prefix")?.as_str()));
+            }
+        }
+        result
+    }
+
+    /// The active policies that a request may get on this filter chain of a listener.
+    pub fn for_server(&self, listener: &Value, chain: &Value) -> Vec<&Policy> {
+        let ours: Vec<_> = listeners::server_names(chain).collect();
+        let overlap = |conditions: &Conditions| {
+            let Some(pattern) = &conditions.server_name else {
+                return Overlap::Some;
+            };
+            let mut named = listeners::filter_chains(listener).flat_map(listeners::server_names);
+            let covered = ours.iter().filter(|name| covers(pattern, name)).count();
+            let is_alone = conditions.path.is_none()
+                && conditions.route_name.is_none()
+                && !conditions.has_others;
+            let falls_here = ours.is_empty() || ours.iter().any(|name| covers(name, pattern));
+            if covered > 0 && covered == ours.len() && is_alone {
+                Overlap::All
+            } else if covered > 0
+                || (falls_here && !named.any(|name| name.eq_ignore_ascii_case(pattern)))
+            {
+                Overlap::Some
+            } else {
+                Overlap::None
+            }
+        };
+        let policies = Vec::from_iter(self.config.policies());
+        self.possible(&policies, 0..policies.len(), overlap)
+    }
+
+    /// The first entry that matches wins, so this stops at one that takes every request. In doubt,
+    /// a policy is included.
+    fn possible<'a>(
+        &self,
+        policies: &[&'a Policy],
+        candidates: impl IntoIterator<Item = usize>,
+        overlap: impl Fn(&Conditions) -> Overlap,
+    ) -> Vec<&'a Policy> {
+        let mut possible = BTreeSet::new();
+        for conditions in candidates.into_iter().map(|index| &self.conditions[index]) {
+            let overlap = overlap(conditions);
+            possible.extend((overlap != Overlap::None).then_some(conditions.first_alike));
+            if overlap == Overlap::All {
                 break;
             }
         }
-        possible
+        let possible = possible.into_iter().map(|index| policies[index]);
+        possible.filter(|policy| policy.mode != Mode::Off).collect()
     }
+}
+
+impl Conditions {
+    /// Its path up to the first parameter.
+    fn start(&self) -> &str {
+        let path = self.path.as_deref().unwrap_or_default();
+        path.split('{').next().unwrap_or_default()
+    }
+
+    fn stem(&self) -> &str {
+        self.start().trim_end_matches('/')
+    }
+
+    fn route_overlap(&self, route: &Route, taken: &HashSet<&str>) -> Overlap {
+        let by_others = match &self.route_name {
+            Some(name) if name != route.config.text("name") => return Overlap::None,
+            _ if self.has_others || self.server_name.is_some() => Overlap::Some,
+            _ => Overlap::All,
+        };
+        let (start, is_exact) = (self.start(), route.config.has("match.path"));
+        let by_path = match (&self.path, path_of(route)) {
+            (None, _) => Overlap::All,
+            _ if prefixes(start).any(|prefix| taken.contains(prefix)) => Overlap::None,
+            (_, None) => Overlap::Some,
+            (Some(pattern), Some(own)) if is_exact && own == pattern => Overlap::All,
+            (Some(pattern), Some(own))
+                if pattern[start.len()..].starts_with("{*") && own.starts_with(start) =>
+            {
+                Overlap::All
+            }
+            (_, Some(own)) if own.starts_with(self.stem()) => Overlap::Some,
+            (_, Some(own)) if !is_exact && start.starts_with(own) => Overlap::Some,
+            _ => Overlap::None,
+        };
+        by_others.min(by_path)
+    }
+}
+
+/// `None` for a route that matches a pattern.
+fn path_of<'a>(route: &Route<'a>) -> Option<&'a str> {
+    let fields = ["match.path", "match.prefix", "match.path_separated_prefix"];
+    fields
+        .iter()
+        .find_map(|field| route.config.at(field).as_str())
+}
+
+fn prefixes(text: &str) -> impl Iterator<Item = &str> {
+    (0..=text.len()).filter_map(|length| text.get(..length))
 }
 
 /// Whether the filter reads a verified JWT that `caller` does not list: as the credentials of a caller
@@ -154,85 +285,4 @@ fn reads_token(policy: &Policy) -> bool {
     let mut by_caller = policy.clone();
     by_caller.key_scope = KeyScope::Caller;
     by_caller.reserves_random_keys()
-}
-
-fn forward_cluster(policy: &Policy) -> Option<&str> {
-    let forward = policy.forward.as_ref().filter(|_| policy.mode != Mode::Off);
-    forward.map(|forward| &*forward.cluster)
-}
-
-/// How many requests meet the conditions on a filter chain with the server names `ours`, beside
-/// chains with `others`.
-fn server_overlap(conditions: &Value, ours: &[&str], others: &[&str]) -> Overlap {
-    let covers = |pattern: &str, name: &str| {
-        let (pattern, name) = (pattern.to_lowercase(), name.to_lowercase());
-        (pattern.strip_prefix('*')).map_or(pattern == name, |suffix| name.ends_with(suffix))
-    };
-    let Some(pattern) = conditions.at("server_name").as_str() else {
-        return Overlap::Some;
-    };
-    let covered = ours.iter().filter(|name| covers(pattern, name)).count();
-    let is_alone = conditions.as_mapping().is_some_and(|all| all.len() == 1);
-    let is_taken = others.iter().any(|name| name.eq_ignore_ascii_case(pattern));
-    let falls_here = ours.is_empty() || ours.iter().any(|name| covers(name, pattern));
-    if covered > 0 && covered == ours.len() && is_alone {
-        Overlap::All
-    } else if covered > 0 || (falls_here && !is_taken) {
-        Overlap::Some
-    } else {
-        Overlap::None
-    }
-}
-
-/// How many of a route's requests meet the conditions.
-fn overlap(conditions: &Value, route: &Route) -> Overlap {
-    let mut overlap = Overlap::All;
-    if conditions.has("host") || conditions.has("server_name") || conditions.has("methods") {
-        overlap = Overlap::Some;
-    }
-    if conditions.has("route_name") && conditions.text("route_name") != route.config.text("name") {
-        overlap = Overlap::None;
-    }
-    match conditions.text("path") {
-        "" => overlap,
-        pattern => overlap.min(path_overlap(pattern, route)),
-    }
-}
-
-fn path_overlap(pattern: &str, route: &Route) -> Overlap {
-    let (start, parameters) = pattern.split_once('{').unwrap_or((pattern, ""));
-    let takes_all = |earlier: &Value| {
-        let only_prefix = earlier
-            .at("match")
-            .as_mapping()
-            .is_some_and(|it| it.len() == 1);
-        only_prefix
-            && earlier
-                .at("match.prefix")
-                .as_str()
-                .is_some_and(|it| start.starts_with(it))
-    };
-    let routes = route.host.list("routes").iter();
-    if routes
-        .take_while(|earlier| !std::ptr::eq(*earlier, route.config))
-        .any(takes_all)
-    {
-        return Overlap::None;
-    }
-    let fields = ["match.path", "match.prefix", "match.path_separated_prefix"];
-    let Some(own) = fields
-        .iter()
-        .find_map(|field| route.config.at(field).as_str())
-    else {
-        return Overlap::Some;
-    };
-    let is_exact = route.config.has("match.path");
-    let stem = start.trim_end_matches('/');
-    if (is_exact && own == pattern) || (parameters.starts_with('*') && own.starts_with(start)) {
-        Overlap::All
-    } else if own.starts_with(stem) || (!is_exact && start.starts_with(own)) {
-        Overlap::Some
-    } else {
-        Overlap::None
-    }
 }

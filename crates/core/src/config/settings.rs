@@ -218,7 +218,8 @@ choice!(Role { Filter = "filter", Bridge = "bridge", Reader = "reader" });
 impl Role {
     /// The role that these settings name, even if the others are wrong.
     pub fn named_in(settings: &str) -> Self {
-        let settings: serde_json::Value = serde_json::from_slice(settings.as_bytes()).unwrap_or_default();
+        let settings: serde_json::Value =
+            serde_json::from_slice(settings.as_bytes()).unwrap_or_default();
         let role = settings.get("role").map(Self::deserialize);
         role.and_then(Result::ok).unwrap_or(Self::Filter)
     }

@@ -1,21 +1,21 @@
 //! `lookup.services`: the other clusters that lead to a lookup's service.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-use serde_json::{Value as Json, json};
+use serde_json::json;
 use serde_norway::Value;
 
-use super::settings::Object;
-use crate::envoy::routes::{self, Route};
+use super::settings::{self, Object};
+use crate::envoy::routes;
 
 /// Fills it in each lookup that has none. `same_service` is given the lookup's cluster. Returns
 /// notes for the user.
 pub fn name_services(
     settings: &mut Object,
     same_service: impl Fn(&str) -> BTreeSet<String>,
-) -> Vec<String> {
+) -> BTreeSet<String> {
     let mut notes = BTreeSet::new();
-    let mut fill = |policy: &mut Object| {
+    settings::change_policies(settings, |policy| {
         let lookup = policy.get_mut("lookup")?.as_object_mut()?;
         let cluster = lookup.get("cluster")?.as_str()?.to_owned();
         let mut others = same_service(&cluster);
@@ -29,19 +29,22 @@ pub fn name_services(
             lookup.insert("services".into(), others);
         }
         Some(())
-    };
-    fill(settings);
-    let routes = settings.get_mut("routes").and_then(Json::as_array_mut);
-    for route in routes.into_iter().flatten().filter_map(Json::as_object_mut) {
-        fill(route);
-    }
-    notes.into_iter().collect()
+    });
+    notes
 }
 
-/// The clusters that share a route's requests with this one, by weight.
-pub fn weighted_with(table: &Value, cluster: &str) -> BTreeSet<String> {
-    let routes = routes::with_calls(table);
-    let shares = routes.iter().map(Route::clusters);
-    let shares = shares.filter(|clusters| clusters.contains(&cluster));
-    shares.flatten().map(Into::into).collect()
+/// The same, where one service is the clusters that share a route of this connection manager.
+pub fn name_weighted(settings: &mut Object, manager: &Value) -> BTreeSet<String> {
+    let mut sharing = HashMap::<_, BTreeSet<String>>::new();
+    for clusters in routes::with_calls(manager).map(|route| route.clusters()) {
+        for name in &clusters {
+            sharing
+                .entry(*name)
+                .or_default()
+                .extend(clusters.iter().map(|other| other.to_string()));
+        }
+    }
+    name_services(settings, |cluster| {
+        sharing.get(cluster).cloned().unwrap_or_default()
+    })
 }

@@ -1,24 +1,13 @@
 //! `idemctl add`: the user's config, with the filter in it.
 
-mod addition;
 mod config;
-mod idle;
 mod kubernetes;
-mod logs;
 mod lookups;
-mod manager;
 mod namespaces;
-mod native;
-mod origin;
-mod parts;
-mod retries;
 mod rewire;
 mod settings;
 mod store;
 mod tls;
-mod trace;
-mod tunnel;
-mod update;
 
 use std::path::PathBuf;
 
@@ -61,18 +50,16 @@ pub struct Args {
 
 impl Args {
     fn kind(&self) -> Module {
-        if self.native {
-            Module::Native
-        } else {
-            Module::Wasm
+        match self.native {
+            true => Module::Native,
+            false => Module::Wasm,
         }
     }
 
     fn module(&self) -> &str {
-        let built = if self.native {
-            "dist/libidempotency.so"
-        } else {
-            "dist/idempotency.wasm"
+        let built = match self.native {
+            true => "dist/libidempotency.so",
+            false => "dist/idempotency.wasm",
         };
         self.module.as_deref().unwrap_or(built)
     }
@@ -82,7 +69,7 @@ impl Args {
         match self.native {
             _ if self.store.memory => store::write_memory(settings),
             true => self.store.write_native(settings),
-            false => self.store.write(settings),
+            false => self.store.write_wasm(settings),
         }
     }
 }
@@ -94,16 +81,19 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
         !args.module().ends_with(other),
         "--module is the .so with --native, and the .wasm without it"
     );
-    match file.documents.iter().any(|it| it.has("kind")) {
+    match file.documents.iter().any(|document| document.has("kind")) {
         true => kubernetes::run(args, &file, output)?,
         false => config::run(args, &file, output)?,
     }
     Ok(Exit::Done)
 }
 
-fn require_safety(found: &Findings) -> Result<()> {
-    eprint!("{found}");
-    match found.count(Severity::Error) {
+/// Prints what `check` says of the result, and fails if that has an error.
+fn require_safety(findings: &Findings) -> Result<()> {
+    // Standard error has no buffer, and there may be thousands of findings.
+    let text = findings.to_string();
+    eprint!("{text}");
+    match findings.count(Severity::Error) {
         0 => Ok(()),
         _ => Err(Exit::Refused.because("the result would not be safe; nothing was printed")),
     }

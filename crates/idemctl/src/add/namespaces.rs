@@ -4,16 +4,19 @@
 //! service's response could be replayed for the other. Those that share a service need the same
 //! one, or a retry that reaches the other listener would run again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use idempotency_core::config::Role;
 use serde_norway::Value;
 
 use super::settings::{self, DEFAULT_NAMESPACE};
+use crate::envoy::bootstrap::{Bootstrap, LISTENERS};
+use crate::envoy::clusters::AGGREGATED;
+use crate::envoy::listeners::{self, MANAGER};
 use crate::envoy::message::Message;
 use crate::envoy::plugin::Plugin;
-use crate::envoy::{self, AGGREGATED, CLUSTERS, LISTENERS, routes};
+use crate::envoy::{self, routes};
 use crate::exit::Exit;
 
 /// Leaves room in a namespace for its prefix and a number.
@@ -35,37 +38,34 @@ struct Group<'a> {
 impl Namespaces {
     /// The last `discovered` listeners of `whole` are from a file of their own. `chosen` names
     /// those of `--listener`, which only matters for an internal one.
-    pub fn choose(whole: &Value, discovered: usize, chosen: &[String]) -> Self {
+    pub fn choose(whole: &Bootstrap, discovered: usize, chosen: &[String]) -> Self {
         let mut namespaces = Self::default();
         // `add` on that file sees nothing of the bootstrap, and both runs must agree.
-        let listeners = whole.list(LISTENERS);
-        let mut file = Value::Null;
-        file.set(
-            LISTENERS,
-            listeners[listeners.len() - discovered..].to_vec(),
-        );
-        namespaces.assign(&file, chosen);
+        let (all, mut file) = (whole.listeners(), Value::Null);
+        file.set(LISTENERS, &all[all.len() - discovered..]);
+        namespaces.assign(&Bootstrap::new(&file), chosen);
         namespaces.assign(whole, chosen);
         namespaces
     }
 
     /// For a new filter on this listener. `None` stands for the default.
     pub fn of(&self, listener: &Value) -> Result<Option<&str>> {
-        let all = self.0.get(&envoy::listener_name(listener));
+        let all = self.0.get(&listeners::name(listener));
         let namespace = only(all.into_iter().flatten())?;
         Ok(namespace.filter(|namespace| *namespace != DEFAULT_NAMESPACE))
     }
 
-    fn assign(&mut self, config: &Value, chosen: &[String]) {
-        let mut groups = groups(config, chosen);
+    fn assign(&mut self, bootstrap: &Bootstrap, chosen: &[String]) {
+        let mut groups = groups(bootstrap, chosen);
         groups.sort_by_cached_key(Group::name);
-        let mut taken = in_use(config);
+        let mut taken = in_use(bootstrap.config);
         taken.extend(self.0.values().flatten().cloned());
         for group in &groups {
             let names: Vec<_> = group
                 .listeners
                 .iter()
-                .map(|listener| envoy::listener_name(listener))
+                .copied()
+                .map(listeners::name)
                 .collect();
             let present = group.listeners.iter().flat_map(|listener| in_use(listener));
             let earlier = names.iter().filter_map(|name| self.0.get(name)).flatten();
@@ -110,78 +110,93 @@ pub fn in_use(part: &Value) -> BTreeSet<String> {
         .collect()
 }
 
-fn groups<'a>(config: &'a Value, chosen: &[String]) -> Vec<Group<'a>> {
+fn groups<'a>(bootstrap: &Bootstrap<'a>, chosen: &[String]) -> Vec<Group<'a>> {
     let is_entrance = |listener: &Value| {
         !listener.has("internal_listener")
-            || chosen.contains(&envoy::listener_name(listener))
+            || chosen.contains(&listeners::name(listener))
             || !in_use(listener).is_empty()
     };
-    let by_name = |list| {
-        let parts = config.list(list).iter();
-        parts
-            .map(|part| (part.text("name"), part))
-            .collect::<BTreeMap<_, _>>()
-    };
-    let (clusters, listeners) = (by_name(CLUSTERS), by_name(LISTENERS));
-    let mut groups: Vec<Group> = Vec::new();
-    for listener in config
-        .list(LISTENERS)
+    let entrances = bootstrap
+        .listeners()
         .iter()
-        .filter(|listener| is_entrance(listener))
-    {
-        let mut group = Group::default();
-        group.listeners.push(listener);
-        // An aggregate cluster, or an internal listener with no filter, only passes requests on.
-        let mut unvisited = group.follow(listener);
-        while let Some(name) = unvisited.pop() {
-            let is_new = group.services.insert(name);
-            let Some(cluster) = clusters.get(name).filter(|_| is_new) else {
-                continue;
-            };
-            unvisited.extend(cluster.list(AGGREGATED).iter().filter_map(Value::as_str));
-            let hop = envoy::internal_target(cluster).and_then(|name| listeners.get(name));
-            if let Some(hop) = hop.filter(|hop| !is_entrance(hop)) {
-                unvisited.extend(group.follow(hop));
-                let proxies = hop.find_all(".TcpProxy").into_iter();
-                unvisited.extend(proxies.filter_map(|proxy| proxy.at("cluster").as_str()));
+        .filter(|listener| is_entrance(listener));
+    let alone = entrances.map(|listener| Group::of(listener, bootstrap, is_entrance));
+    let alone: Vec<_> = alone
+        .filter(|group| group.reaches_any || !group.services.is_empty())
+        .collect();
+    let are_all_linked = alone.iter().any(|group| group.reaches_any);
+    let mut users = HashMap::<_, Vec<_>>::new();
+    for (index, group) in alone.iter().enumerate() {
+        for service in &group.services {
+            users.entry(*service).or_default().push(index);
+        }
+    }
+    let (mut groups, mut ungrouped) = (Vec::new(), BTreeSet::from_iter(0..alone.len()));
+    while let Some(&first) = ungrouped.first() {
+        let group = groups.push_mut(Group::default());
+        let mut linked = if are_all_linked {
+            Vec::from_iter(0..alone.len())
+        } else {
+            vec![first]
+        };
+        while let Some(index) = linked.pop() {
+            if ungrouped.remove(&index) {
+                let services = &alone[index].services;
+                linked.extend(
+                    services
+                        .iter()
+                        .filter_map(|name| users.remove(name))
+                        .flatten(),
+                );
+                group.services.extend(services);
+                group.listeners.extend(&alone[index].listeners);
             }
         }
-        if group.services.is_empty() && !group.reaches_any {
-            continue;
-        }
-        let linked: Vec<_> = groups
-            .extract_if(.., |other| other.is_linked_to(&group))
-            .collect();
-        for other in linked {
-            group.listeners.extend(other.listeners);
-            group.services.extend(other.services);
-            group.reaches_any |= other.reaches_any;
-        }
-        groups.push(group);
     }
     groups
 }
 
 impl<'a> Group<'a> {
+    /// One listener, with every service that it can reach.
+    fn of(
+        listener: &'a Value,
+        bootstrap: &Bootstrap<'a>,
+        is_entrance: impl Fn(&Value) -> bool,
+    ) -> Self {
+        let mut group = Self::default();
+        group.listeners.push(listener);
+        // An aggregate cluster, or an internal listener with no filter, only passes requests on.
+        let mut unvisited = group.follow(listener);
+        while let Some(name) = unvisited.pop() {
+            let is_new = group.services.insert(name);
+            let Some(cluster) = bootstrap.cluster(name).filter(|_| is_new) else {
+                continue;
+            };
+            unvisited.extend(cluster.list(AGGREGATED).iter().filter_map(Value::as_str));
+            if let Some(hop) = bootstrap
+                .listener_behind(name)
+                .filter(|hop| !is_entrance(hop))
+            {
+                unvisited.extend(group.follow(hop));
+                let proxies = hop.find_all(".TcpProxy");
+                unvisited.extend(proxies.filter_map(|proxy| proxy.at("cluster").as_str()));
+            }
+        }
+        group
+    }
+
     /// The clusters that a listener's routes name.
     fn follow(&mut self, listener: &'a Value) -> Vec<&'a str> {
         let mut clusters = Vec::new();
-        for manager in envoy::managers(listener) {
-            let table = manager.config.at("route_config");
-            self.reaches_any |= table.is_null() || table.has("vhds");
-            for route in routes::with_calls(table) {
-                let chooses = routes::cluster_headers(route.config.at("route"))
-                    .next()
-                    .is_some();
-                self.reaches_any |= chooses || route.clusters().is_empty();
+        for manager in listener.find_all(MANAGER) {
+            self.reaches_any |= !routes::are_all_seen(manager);
+            for route in routes::with_calls(manager) {
+                let mut headers = routes::cluster_headers(route.config.at("route"));
+                self.reaches_any |= headers.next().is_some() || route.clusters().is_empty();
                 clusters.extend(route.clusters());
             }
         }
         clusters
-    }
-
-    fn is_linked_to(&self, other: &Self) -> bool {
-        self.reaches_any || other.reaches_any || !self.services.is_disjoint(&other.services)
     }
 
     /// After a listener, since routes change more often. A port would differ between Envoys.

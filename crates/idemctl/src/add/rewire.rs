@@ -5,9 +5,10 @@ use serde_json::Value as Json;
 use serde_norway::Value;
 
 use super::store;
+use crate::envoy::bootstrap::{Bootstrap, CLUSTERS, LISTENERS};
+use crate::envoy::clusters;
 use crate::envoy::message::Message;
 use crate::envoy::plugin::Plugin;
-use crate::envoy::{self, CLUSTERS, LISTENERS};
 use crate::exit::Exit;
 
 const REDIS_PROXY: &str = ".RedisProxy";
@@ -23,9 +24,9 @@ pub struct OldWiring {
 
 impl OldWiring {
     /// Fails if the options would not find the records that the old wiring did.
-    pub fn of(whole: &Value, options: &store::Args) -> Result<Self> {
+    pub fn of(whole: &Bootstrap, options: &store::Args) -> Result<Self> {
         let mut old = Self::default();
-        for plugin in Plugin::find_all(whole) {
+        for plugin in Plugin::find_all(whole.config) {
             let settings: Json = serde_json::from_str(&plugin.settings).unwrap_or_default();
             let store = &settings["store"];
             if let Some(name) = store["webdis"]["cluster"].as_str() {
@@ -33,16 +34,13 @@ impl OldWiring {
             } else if let Some(name) = store["redis"]["cluster"].as_str()
                 && store["redis"]["topology"].is_null()
                 && old.add(CLUSTERS, name)
-                && let Some(cluster) = envoy::named(whole, CLUSTERS, name)
-                && let Some(name) = envoy::internal_target(cluster)
-                && let Some(listener) = envoy::named(whole, LISTENERS, name)
+                && let Some(listener) = whole.listener_behind(name)
             {
-                old.add(LISTENERS, name);
+                old.add(LISTENERS, listener.text("name"));
                 for proxy in listener.find_all(REDIS_PROXY) {
                     old.add(CLUSTERS, proxy.text(REDIS_CLUSTER));
                 }
-                old.notes
-                    .extend(compare(listener, whole.list(CLUSTERS), options)?);
+                old.notes.extend(compare(listener, whole, options)?);
             }
         }
         Ok(old)
@@ -59,7 +57,11 @@ impl OldWiring {
     /// Removes each part that nothing names any longer, here or in the `discovered` listeners.
     pub fn remove_from(&mut self, bootstrap: &mut Value, discovered: &[Value]) {
         for (list, name) in &self.parts {
-            if envoy::named(bootstrap, list, name).is_none() {
+            if bootstrap
+                .list(list)
+                .iter()
+                .all(|part| part["name"] != **name)
+            {
                 continue;
             }
             let mut without = bootstrap.clone();
@@ -86,62 +88,43 @@ fn refers_to(config: &Value, name: &str) -> bool {
             _ => value == name,
         }
     };
-    let parts = config.descendants().into_iter();
+    let parts = config.descendants();
     parts.filter_map(Value::as_mapping).flatten().any(refers)
 }
 
 /// Holds the options against the `redis_proxy` on this listener, if it has one. Returns warnings.
-pub fn compare(listener: &Value, clusters: &[Value], options: &store::Args) -> Result<Vec<String>> {
-    let Some(proxy) = listener.find_all(REDIS_PROXY).pop() else {
+pub fn compare(listener: &Value, config: &Bootstrap, options: &store::Args) -> Result<Vec<String>> {
+    let Some(proxy) = listener.find_all(REDIS_PROXY).next() else {
         return Ok(Vec::new());
     };
     let name = proxy.text(REDIS_CLUSTER);
-    let redis = clusters.iter().find(|cluster| cluster["name"] == name);
-    let has =
-        |field| redis.is_some_and(|redis| redis.descendants().iter().any(|part| part.has(field)));
-    let is_sharded =
-        redis.is_some_and(|redis| redis.text("cluster_type.name") == "envoy.clusters.redis");
+    let redis = config.cluster(name).unwrap_or(&Value::Null);
+    let has = |field| redis.descendants().any(|part| part.has(field));
+    let is_sharded = redis.text("cluster_type.name") == "envoy.clusters.redis";
     let moves_keys = !proxy.list("prefix_routes.routes").is_empty()
         || proxy.has("prefix_routes.catch_all_route.key_formatter");
-    let faults = [
-        (
-            moves_keys,
-            "routes or renames keys, so the tunnel would not find their records; take that out of it first, once no client is retrying",
-        ),
-        (
-            is_sharded && !options.redis_cluster,
-            "leads to a Redis Cluster; give --redis-cluster",
-        ),
-        (
-            has("auth_password") && options.password_env.is_none(),
-            "logs in to Redis; give --password-env",
-        ),
-        (
-            has("auth_username") && options.username.is_none(),
-            "logs in as an ACL user; give --username",
-        ),
-        (
-            has("transport_socket") && !options.tls.is_on(),
-            "reaches Redis over TLS; give --tls, or --tls-ca for a private CA",
-        ),
-    ];
-    let faults: Vec<_> = faults
-        .iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, fault)| *fault)
-        .collect();
-    if !faults.is_empty() {
-        return Err(
-            Exit::Refused.because(format!("the config's redis_proxy {}", faults.join(". It ")))
-        );
+    let mut faults = Vec::new();
+    if moves_keys {
+        faults.push("routes or renames keys, so the tunnel would not find their records; take that out of it first, once no client is retrying");
     }
-    let is_given = |endpoint| {
-        options
-            .addresses()
-            .iter()
-            .any(|address| address.is(endpoint))
-    };
-    let moves = redis.is_some_and(|redis| !envoy::endpoints(redis).any(is_given));
+    if is_sharded && !options.redis_cluster {
+        faults.push("leads to a Redis Cluster; give --redis-cluster");
+    }
+    if has("auth_password") && options.password_env.is_none() {
+        faults.push("logs in to Redis; give --password-env");
+    }
+    if has("auth_username") && options.username.is_none() {
+        faults.push("logs in as an ACL user; give --username");
+    }
+    if has("transport_socket") && !options.tls.is_on() {
+        faults.push("reaches Redis over TLS; give --tls, or --tls-ca for a private CA");
+    }
+    if !faults.is_empty() {
+        let cause = format!("the config's redis_proxy {}", faults.join(". It "));
+        return Err(Exit::Refused.because(cause));
+    }
+    let moves =
+        !redis.is_null() && !clusters::endpoints(redis).any(|endpoint| options.names(endpoint));
     let warning = format!(
         "warning: cluster {name} has another address than the options; unless both lead to one Redis, its records are left behind, and their retries run again"
     );

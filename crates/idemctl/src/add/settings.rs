@@ -1,13 +1,13 @@
 //! The filter's settings, from the options and from a filter that is already there.
 
 use anyhow::{Context, Result, ensure};
-use idempotency_core::config::{Mode, Role};
+use idempotency_core::config::Mode;
 use serde_json::{Value as Json, json};
 use serde_norway::Value;
 
 use super::Args;
 use crate::envoy::plugin::Plugin;
-use crate::envoy::{File, order};
+use crate::envoy::{File, filters};
 use crate::exit::Exit;
 use crate::settings::Settings;
 
@@ -47,6 +47,22 @@ pub fn is_in_memory(settings: &Object) -> bool {
     store.is_none_or(|store| store.get("memory").is_some())
 }
 
+pub fn routes(settings: &Object) -> &[Json] {
+    settings
+        .get("routes")
+        .and_then(Json::as_array)
+        .map_or(&[], Vec::as_slice)
+}
+
+/// Calls `change` on the top-level policy, and on each entry of `routes`.
+pub fn change_policies(settings: &mut Object, mut change: impl FnMut(&mut Object) -> Option<()>) {
+    change(settings);
+    let routes = settings.get_mut("routes").and_then(Json::as_array_mut);
+    for route in routes.into_iter().flatten().filter_map(Json::as_object_mut) {
+        change(route);
+    }
+}
+
 /// Those of `--config`.
 pub fn given(args: &Args) -> Result<Option<Object>> {
     let Some(path) = &args.config else {
@@ -62,9 +78,7 @@ pub fn given(args: &Args) -> Result<Option<Object>> {
 }
 
 /// For a new filter. A listener that is added later gets the settings of those that have one.
-pub fn starting(args: &Args, given: Option<&Object>, whole: &Value) -> Result<Object> {
-    let plugins = Plugin::find_all(whole);
-    let present = plugins.iter().find(|plugin| plugin.role() == Role::Filter);
+pub fn starting(args: &Args, given: Option<&Object>, present: Option<&Plugin>) -> Result<Object> {
     let mut settings = match given {
         Some(given) => given.clone(),
         None => object(present.map_or("", |plugin| &plugin.settings))?,
@@ -81,7 +95,7 @@ pub fn starting(args: &Args, given: Option<&Object>, whole: &Value) -> Result<Ob
             true => store.get("memory").is_some(),
             false => !args.update && !store["redis"]["topology"].is_null(),
         };
-        settings.retain(|name, it| name != "store" || is_shared(it));
+        settings.retain(|name, value| name != "store" || is_shared(value));
         args.write_store(&mut settings)?;
     }
     settings.remove("forward");
@@ -100,7 +114,9 @@ pub fn updated(args: &Args, given: Option<&Object>, old: &Object) -> Result<Obje
     if given.is_none() {
         settings.remove(RECORD_FORMAT);
     }
-    let kept = old.iter().filter(|it| WIRING.contains(&it.0.as_str()));
+    let kept = old
+        .iter()
+        .filter(|(name, _)| WIRING.contains(&name.as_str()));
     for (name, value) in kept {
         settings.entry(name).or_insert(value.clone());
     }
@@ -114,7 +130,7 @@ pub fn updated(args: &Args, given: Option<&Object>, old: &Object) -> Result<Obje
     }
     if args.store.is_given() {
         let stays_in_memory = args.store.memory && is_in_memory(old);
-        if !stays_in_memory && given.is_none_or(|it| !it.contains_key("store")) {
+        if !stays_in_memory && given.is_none_or(|given| !given.contains_key("store")) {
             settings.remove("store");
         }
         args.write_store(&mut settings)?;
@@ -124,40 +140,35 @@ pub fn updated(args: &Args, given: Option<&Object>, old: &Object) -> Result<Obje
 
 /// Before a transcoder, the filter sees gRPC's failures as HTTP statuses that would free the key.
 pub fn distrust_transcoded(settings: &mut Object, later_filters: &[Value]) -> Option<String> {
-    later_filters.iter().find(|it| order::maps_statuses(it))?;
-    let extend = |policy: &mut Object| {
-        if let Some(Json::Array(list)) = policy.get_mut("unknown_statuses") {
-            for status in [json!(429), json!(499), json!("5xx")] {
-                list.extend((!list.contains(&status)).then_some(status));
-            }
-        }
-    };
+    later_filters
+        .iter()
+        .find(|filter| filters::maps_statuses(filter))?;
     settings.entry("unknown_statuses").or_insert(json!([]));
-    extend(settings);
-    let routes = settings.get_mut("routes").and_then(Json::as_array_mut);
-    let routes = routes.into_iter().flatten();
-    routes.filter_map(Json::as_object_mut).for_each(extend);
+    change_policies(settings, |policy| {
+        let list = policy.get_mut("unknown_statuses")?.as_array_mut()?;
+        for status in [json!(429), json!(499), json!("5xx")] {
+            list.extend((!list.contains(&status)).then_some(status));
+        }
+        Some(())
+    });
     Some("429, 499 and 5xx leave the outcome unknown, as their gRPC statuses do".into())
 }
 
+pub const NOT_RETRIED: &str = "where a route can have no twin for keyed requests, as with routes \
+    from elsewhere or a key outside the headers, they get one attempt; if it cannot connect, the \
+    503 has Retry-After and the key is free";
 pub const TLS_IS_GONE: &str =
     "warning: Redis is no longer reached over TLS, since the options lack --tls";
 
 /// Warnings about what a change does to the operations that are already recorded.
 pub fn hazards(old: &Object, new: &Object) -> Vec<String> {
-    let route = |settings: &Object, name: &str| {
-        let routes = settings
-            .get("routes")
-            .and_then(Json::as_array)
-            .into_iter()
-            .flatten();
-        routes
-            .filter_map(|it| it.get(name))
-            .cloned()
-            .collect::<Vec<_>>()
+    let differs = |name: &&str| {
+        let [before, after] = [old, new].map(|settings| {
+            let of_routes = routes(settings).iter().filter_map(|route| route.get(name));
+            (settings.get(*name), Vec::from_iter(of_routes))
+        });
+        before != after
     };
-    let differs =
-        |name: &&str| old.get(*name) != new.get(*name) || route(old, name) != route(new, name);
     let moved = |name| {
         format!(
             "warning: `{name}` changes, so a retry across this change looks for another record and \
@@ -168,9 +179,13 @@ pub fn hazards(old: &Object, new: &Object) -> Vec<String> {
     if is_in_memory(old) != is_in_memory(new) {
         notes.push("warning: the store changes, so a retry across this change finds no record and runs again".into());
     }
-    let redis = |it: &Object| it.get("store").map_or(Json::Null, |it| it["redis"].clone());
+    let redis = |settings: &Object| {
+        settings
+            .get("store")
+            .map_or(Json::Null, |store| store["redis"].clone())
+    };
     let (before, after) = (redis(old), redis(new));
-    let has_tls = |it: &Json| it["url"].to_string().contains("rediss:");
+    let has_tls = |redis: &Json| redis["url"].to_string().contains("rediss:");
     notes.extend((has_tls(&before) && !has_tls(&after)).then(|| TLS_IS_GONE.into()));
     if differs(&"ttl") && text(new).contains("first_sent_header") {
         notes.push("warning: `ttl` changes; if it grows, a dated retry whose record has expired can run again".into());
@@ -187,21 +202,20 @@ pub fn hazards(old: &Object, new: &Object) -> Vec<String> {
 
 /// What a filter with these settings does for the requests at `place`.
 pub fn coverage(settings: &Settings, place: &str) -> String {
-    let enforced = || {
-        settings
-            .active()
-            .filter(|policy| policy.mode == Mode::Enforce)
-    };
-    if enforced().next().is_none() {
+    let enforced: Vec<_> = settings
+        .active()
+        .filter(|policy| policy.mode == Mode::Enforce)
+        .collect();
+    if enforced.is_empty() {
         return format!("protects nothing on {place}, until `mode` is \"enforce\"");
     }
-    let requests = match enforced().count() == settings.config.policies().count() {
+    let requests = match enforced.len() == settings.config.policies().count() {
         true => "keyed requests",
         false => "keyed requests whose `mode` is \"enforce\"",
     };
-    let calls = match enforced().filter(|policy| policy.grpc).count() {
+    let calls = match enforced.iter().filter(|policy| policy.grpc).count() {
         0 => ", but not gRPC calls,",
-        count if count < enforced().count() => ", but not all gRPC calls,",
+        count if count < enforced.len() => ", but not all gRPC calls,",
         _ => "",
     };
     format!("protects {requests}{calls} on {place}")
@@ -213,7 +227,7 @@ pub fn parse(args: &Args, settings: &Object) -> Result<Settings> {
 }
 
 /// JSON with one setting to a line, and one route.
-pub fn text(settings: &Object) -> String {
+fn text(settings: &Object) -> String {
     let line = |(name, value): (&String, &Json)| match value.as_array() {
         Some(routes) if name == "routes" && !routes.is_empty() => {
             let routes: Vec<_> = routes.iter().map(|route| format!("    {route}")).collect();

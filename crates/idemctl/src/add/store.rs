@@ -7,10 +7,11 @@ use idempotency_core::config::Topology;
 use serde_json::{Map, Value as Json, json};
 use serde_norway::Value;
 
-use super::parts::STORE;
 use super::tls;
 use crate::envoy::message::Message;
 use crate::exit::Exit;
+use crate::wiring::template;
+use crate::wiring::tunnel::{self, STORE, Tunnel};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Store")]
@@ -28,12 +29,8 @@ pub struct Args {
     #[arg(requires = "primary")]
     sentinel: Vec<Address>,
     /// The name under which the Sentinels monitor the primary
-    #[arg(
-        long,
-        value_name = "NAME",
-        requires = "sentinel",
-        conflicts_with = "redis"
-    )]
+    #[arg(long, value_name = "NAME")]
+    #[arg(requires = "sentinel", conflicts_with = "redis")]
     primary: Option<String>,
     /// Keep records in Envoy's memory until it restarts. Safe for one Envoy only
     #[arg(long, conflicts_with = "servers")]
@@ -58,8 +55,8 @@ pub struct Args {
 }
 
 #[derive(Clone)]
-pub struct Address {
-    pub host: String,
+struct Address {
+    host: String,
     port: u16,
 }
 
@@ -73,23 +70,11 @@ impl Address {
             port: port.parse::<NonZeroU16>().ok().context(expected)?.get(),
         })
     }
-
-    pub fn is(&self, endpoint: &Value) -> bool {
-        endpoint.text("socket_address.address") == self.host
-            && endpoint.number("socket_address.port_value") == Some(self.port.into())
-    }
-
-    pub fn to_envoy(&self) -> Value {
-        let mut address = Value::Null;
-        address.set("socket_address.address", self.host.as_str());
-        address.set("socket_address.port_value", self.port);
-        address
-    }
 }
 
 impl Args {
     /// Empty if the store is not for `add` to set up.
-    pub fn addresses(&self) -> &[Address] {
+    fn addresses(&self) -> &[Address] {
         match self.sentinel.is_empty() {
             true => &self.redis,
             false => &self.sentinel,
@@ -104,12 +89,43 @@ impl Args {
         self.memory || self.names_redis()
     }
 
-    pub fn topology(&self) -> Topology {
+    fn topology(&self) -> Topology {
         match (self.redis_cluster, self.sentinel.is_empty()) {
             (true, _) => Topology::Cluster,
             (_, false) => Topology::Sentinel,
             _ => Topology::Single,
         }
+    }
+
+    /// Whether an endpoint's address is one that the options give.
+    pub fn names(&self, endpoint: &Value) -> bool {
+        let (host, port) = (
+            endpoint.text("socket_address.address"),
+            endpoint.number("socket_address.port_value"),
+        );
+        self.addresses()
+            .iter()
+            .any(|given| given.host == host && port == Some(given.port.into()))
+    }
+
+    /// The Wasm module's way to this Redis. `code` says where the bridge gets the module.
+    pub fn tunnel(&self, code: Value) -> Tunnel {
+        let endpoint = |Address { host, port }: &Address| {
+            let endpoint = "{endpoint: {address: {socket_address: {address: $0, port_value: $1}}}}";
+            template(endpoint, &[host.as_str().into(), (*port).into()])
+        };
+        let endpoints = self.addresses().iter().map(endpoint).collect();
+        let mut tunnel = tunnel::write(self.topology(), code, endpoints);
+        let hosts: Vec<_> = self
+            .addresses()
+            .iter()
+            .map(|address| &*address.host)
+            .collect();
+        self.tls.secure(&mut tunnel.seeds, &hosts);
+        if let Some(nodes) = &mut tunnel.nodes {
+            self.tls.secure_nodes(nodes);
+        }
+        tunnel
     }
 
     /// `store.redis`, which may have the user's other Redis settings.
@@ -120,34 +136,30 @@ impl Args {
         );
         let store = settings.entry("store").or_insert(json!({"redis": {}}));
         let redis = store.get_mut("redis").and_then(Json::as_object_mut);
-        let redis = redis.filter(|it| {
-            it.get("cluster").is_none_or(|name| name == STORE) && !it.contains_key("url")
+        let redis = redis.filter(|redis| {
+            redis.get("cluster").is_none_or(|name| name == STORE) && !redis.contains_key("url")
         });
-        if redis
-            .as_ref()
-            .is_some_and(|redis| redis.contains_key("unsharded"))
-        {
-            return Err(Exit::Refused
-                .because("remove `unsharded` from --config; the tunnel has no use for it"));
+        let redis = redis.context(
+            "give --redis or --sentinel, or another store in --config, not both; `store` can only \
+             be like {\"redis\": {\"replicas\": 1}}",
+        )?;
+        if redis.contains_key("unsharded") {
+            let cause = "remove `unsharded` from --config; the tunnel has no use for it";
+            return Err(Exit::Refused.because(cause));
         }
-        redis.with_context(|| {
-            format!(
-                "give --redis or --sentinel, or another store in --config, not both; `store` can \
-                 only be like {}",
-                json!({"redis": {"replicas": 1}})
-            )
-        })
+        Ok(redis)
     }
 
-    fn options(&self) -> Vec<(&'static str, Json)> {
-        let sentinel = self.primary.as_ref().map(|primary| {
-            let login = login(&self.sentinel_username, &self.sentinel_password_env);
-            Json::from_iter(login.chain([("primary", json!(primary))]))
-        });
-        login(&self.username, &self.password_env)
-            .chain(self.replicas.map(|count| ("replicas", json!(count))))
-            .chain(sentinel.map(|it| ("sentinel", it)))
-            .collect()
+    /// The settings that both modules have.
+    fn shared_settings(&self) -> Map<String, Json> {
+        let mut settings = login(&self.username, &self.password_env);
+        settings.extend(self.replicas.map(|count| ("replicas".into(), count.into())));
+        if let Some(primary) = &self.primary {
+            let mut sentinel = login(&self.sentinel_username, &self.sentinel_password_env);
+            sentinel.insert("primary".into(), json!(primary));
+            settings.insert("sentinel".into(), sentinel.into());
+        }
+        settings
     }
 
     pub fn write_native(&self, settings: &mut Map<String, Json>) -> Result<()> {
@@ -160,30 +172,30 @@ impl Args {
             [one] => url(one).into(),
             many => many.iter().map(url).collect(),
         };
-        let cluster = self.redis_cluster.then(|| ("topology", json!("cluster")));
-        let files = self.tls.files().map(|it| ("tls", it));
-        let all = [("url", urls)]
-            .into_iter()
-            .chain(cluster)
-            .chain(files)
-            .chain(self.options());
-        self.redis(settings)?
-            .extend(all.map(|(name, it)| (name.into(), it)));
+        let redis = self.redis(settings)?;
+        redis.insert("url".into(), urls);
+        redis.extend(
+            self.redis_cluster
+                .then(|| ("topology".into(), json!("cluster"))),
+        );
+        redis.extend(self.tls.files().map(|files| ("tls".into(), files)));
+        redis.extend(self.shared_settings());
         Ok(())
     }
 
-    pub fn write(&self, settings: &mut Map<String, Json>) -> Result<()> {
-        let (redis, options) = (self.redis(settings)?, self.options());
+    pub fn write_wasm(&self, settings: &mut Map<String, Json>) -> Result<()> {
+        let redis = self.redis(settings)?;
         redis.insert("cluster".into(), STORE.into());
         let topology = format!("{:?}", self.topology()).to_lowercase();
         let given = redis.insert("topology".into(), topology.as_str().into());
         ensure!(
-            given.is_none_or(|it| it
+            given.is_none_or(|given| given
                 .as_str()
-                .is_some_and(|it| it.eq_ignore_ascii_case(&topology))),
+                .unwrap_or_default()
+                .eq_ignore_ascii_case(&topology)),
             "the options give the topology {topology:?}, and --config another; see --redis-cluster and --sentinel"
         );
-        redis.extend(options.into_iter().map(|(name, it)| (name.into(), it)));
+        redis.extend(self.shared_settings());
         Ok(())
     }
 }
@@ -224,10 +236,9 @@ pub fn require_safeguards(wanted: &Map<String, Json>, present: &str) -> Result<(
     Ok(())
 }
 
-fn login<'a>(
-    username: &'a Option<String>,
-    variable: &'a Option<String>,
-) -> impl Iterator<Item = (&'static str, Json)> {
+fn login(username: &Option<String>, variable: &Option<String>) -> Map<String, Json> {
     let given = [("username", username), ("password_env", variable)].into_iter();
-    given.filter_map(|(name, value)| Some((name, json!(value.as_ref()?))))
+    given
+        .filter_map(|(name, value)| Some((name.into(), json!(value.as_ref()?))))
+        .collect()
 }

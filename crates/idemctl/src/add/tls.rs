@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use serde_norway::Value;
 
 use crate::envoy::message::Message;
+use crate::wiring::template;
 
 const SYSTEM_CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 const CONTEXT: &str =
@@ -21,7 +22,7 @@ pub struct Args {
     tls_ca: Option<String>,
     /// The name in every server's certificate [default: the host that it is reached by]
     #[arg(long, value_name = "NAME", requires = "servers")]
-    pub tls_name: Option<String>,
+    tls_name: Option<String>,
     /// Where Envoy will find its PEM client certificate
     #[arg(long, value_name = "PATH", requires_all = ["servers", "tls_key"])]
     tls_cert: Option<String>,
@@ -45,7 +46,7 @@ impl Args {
         ];
         let given: Vec<_> = files
             .iter()
-            .filter_map(|it| Some((it.0, it.1.as_deref()?)))
+            .filter_map(|(name, path)| Some((*name, path.as_deref()?)))
             .collect();
         (!given.is_empty()).then(|| given.into_iter().collect())
     }
@@ -72,25 +73,39 @@ impl Args {
         // Envoy's default for upstream connections stops at TLS 1.2.
         common.set("tls_params.tls_maximum_protocol_version", "TLSv1_3");
         if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            let mut identity = Value::Null;
-            identity.set("certificate_chain.filename", certificate.as_str());
-            identity.set("private_key.filename", key.as_str());
-            common.list_mut("tls_certificates").push(identity);
+            let identity = "[{certificate_chain: {filename: $0}, private_key: {filename: $1}}]";
+            let files = [certificate.as_str().into(), key.as_str().into()];
+            common.set("tls_certificates", template(identity, &files));
         }
         let validation = common.at_mut("validation_context");
         let trusted = self.tls_ca.as_deref().unwrap_or(SYSTEM_CERTIFICATES);
         validation.set("trusted_ca.filename", trusted);
         for &name in names {
-            let mut matcher = Value::Null;
             let kind = if is_address(name) {
                 "IP_ADDRESS"
             } else {
                 "DNS"
             };
-            matcher.set("san_type", kind);
-            matcher.set("matcher.exact", name);
-            let matchers = validation.list_mut("match_typed_subject_alt_names");
-            matchers.push(matcher);
+            let matcher = template(
+                "{san_type: $0, matcher: {exact: $1}}",
+                &[kind.into(), name.into()],
+            );
+            validation
+                .list_mut("match_typed_subject_alt_names")
+                .push(matcher);
+        }
+    }
+
+    /// For the cluster of the servers that a Sentinel or a node names.
+    pub fn secure_nodes(&self, nodes: &mut Value) {
+        self.secure(nodes, &[]);
+        if self.tls_name.is_some() {
+            // Otherwise the name that a node is announced by would replace the given one.
+            nodes.set(
+                "cluster_type.typed_config.allow_insecure_cluster_options",
+                true,
+            );
+            nodes.set("upstream_http_protocol_options.auto_sni", false);
         }
     }
 }

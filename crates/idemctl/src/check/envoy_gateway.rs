@@ -1,218 +1,178 @@
 //! Envoy Gateway's resources: the filter in an `EnvoyExtensionPolicy`, or in a patch.
 
-use idempotency_core::config::{Module, Role};
+use idempotency_core::config::{Module, Policy, Role};
 use idempotency_core::model::caller::CallerSource;
 use serde_norway::Value;
 
-use super::{Findings, identity, marks, retries};
+use super::finding::Findings;
+use super::{identity, origin, origin_routes, site, tunnel};
+use crate::envoy::bootstrap::Bootstrap;
 use crate::envoy::message::Message;
 use crate::envoy::plugin::Plugin;
-use crate::envoy::{self, CLUSTERS, LISTENERS, render};
-use crate::resources::{Resource, Resources};
+use crate::envoy::text::render;
+use crate::resources::{self, Resource, Resources, is_whole_gateway};
 use crate::settings::Settings;
 
 const EXTENSION: &str = "EnvoyExtensionPolicy";
-pub const KINDS: [&str; 2] = [EXTENSION, "EnvoyPatchPolicy"];
+const PATCH: &str = "EnvoyPatchPolicy";
+pub const KINDS: [&str; 2] = [EXTENSION, PATCH];
 const USE_ADD: &str = "or use what `idemctl add` prints";
 /// Those that Envoy Gateway puts after an extension, unless `filterOrder` moves them.
 const LATE_GATES: [&str; 3] = ["rbac", "local_ratelimit", "ratelimit"];
 
-pub fn check(all: &Resources, found: &mut Findings) {
-    let patches = || {
-        all.all(KINDS[1])
-            .flat_map(|it| it.list("spec.json_patches"))
-    };
-    let mut added = Value::Null;
-    for (kind, list) in [(".Listener", LISTENERS), (".Cluster", CLUSTERS)] {
-        let whole = patches()
-            .filter(|it| it.text("type").ends_with(kind) && it.has("operation.value.name"));
-        let whole = whole
-            .filter(|it| it.text("operation.path").is_empty() && !it.has("operation.json_path"));
-        added.set(
-            list,
-            whole
-                .map(|it| it.at("operation.value").clone())
-                .collect::<Vec<_>>(),
-        );
-    }
-    let names_claims = patches().any(|it| it.text("operation.value.name") == "idempotency_claims");
+pub fn check(all: &Resources, findings: &mut Findings) {
+    let added = resources::added_by(&Vec::from_iter(all.all(PATCH)));
+    let added = Bootstrap::new(&added);
     for resource in KINDS.iter().flat_map(|kind| all.all(kind)) {
         let plugins = Plugin::find_all(resource);
         for (index, plugin) in plugins.iter().enumerate() {
-            found.place = resource.label();
-            let Some(settings) = &super::parse_plugin(plugin, found) else {
+            findings.place = resource.label();
+            let Some(settings) = &site::settings_of(plugin, findings) else {
                 continue;
             };
             if resource.text("kind") == EXTENSION {
-                let has_reader = plugins[..index].iter().any(|it| it.role() == Role::Reader);
-                placement(all, plugin, has_reader, found);
-                replacements(all, resource, found);
-                shared_origin(all, resource, settings, found);
+                placement(all, plugin, &plugins[..index], findings);
+                replacements(all, resource, findings);
+                shared_origin(all, resource, settings, findings);
             }
-            identity(all, resource, settings, names_claims, found);
-            wiring(all, &added, settings, found);
+            claims(all, resource, settings, findings);
+            retries(all, settings, findings);
+            if !added.listeners().is_empty() {
+                internal_listeners(all, findings);
+            }
+            tunnel::check_added(&added, &settings.config.store, findings);
+            origin::check_added(&added, settings, findings);
         }
     }
 }
 
-fn placement(all: &Resources, plugin: &Plugin, has_reader: bool, found: &mut Findings) {
+fn placement(all: &Resources, plugin: &Plugin, earlier: &[Plugin], findings: &mut Findings) {
     let own = match plugin.module {
         Module::Wasm => "envoy.filters.http.wasm",
         Module::Native => "envoy.filters.http.dynamic_modules",
     };
-    let moves: Vec<_> = all
-        .all("EnvoyProxy")
-        .flat_map(|it| it.list("spec.filter_order"))
-        .collect();
-    let is_moved = |gate: &&str| {
+    let is_late = |gate: &&str| {
         let gate = format!("envoy.filters.http.{gate}");
-        let says = |it: &Value, name: &str, side, other: &str| {
-            it.text("name") == name && it.text(side) == other
-        };
-        moves
-            .iter()
-            .any(|it| says(it, own, "after", &gate) || says(it, &gate, "before", own))
+        let mut moves = all
+            .all("EnvoyProxy")
+            .flat_map(|proxy| proxy.list("spec.filter_order"));
+        !moves.any(|entry| {
+            (entry["name"] == own && entry["after"] == gate)
+                || (entry["name"] == gate && entry["before"] == own)
+        })
     };
-    let late: Vec<_> = LATE_GATES.into_iter().filter(|it| !is_moved(it)).collect();
+    let late = Vec::from_iter(LATE_GATES.into_iter().filter(is_late)).join(", ");
     if !late.is_empty() {
-        found.error(
+        findings.error(
             "gate-after-filter",
-            format!("no EnvoyProxy here moves {} before the filter, so keyed requests skip authorization and rate limits", late.join(", ")),
+            format!("no EnvoyProxy here moves {late} before the filter, so keyed requests skip authorization and rate limits"),
             format!("give its filterOrder {{name: envoy.filters.http.NAME, before: {own}}} for each, {USE_ADD}"),
         );
     }
-    if plugin.module == Module::Wasm && !has_reader {
-        found.error(
+    if plugin.module == Module::Wasm && !earlier.iter().any(|other| other.role() == Role::Reader) {
+        findings.error(
             "no-flag-no-reader",
             "no reader stands before the filter, so keyed requests time out",
             format!("list the module first with the config {{role: reader}}, {USE_ADD}"),
         );
     }
     if plugin.config.flag("fail_open") {
-        found.error(
-            "gate-after-filter",
-            "with failOpen, a module that is down lets every retry run",
-            "remove failOpen",
-        );
+        let problem = "with failOpen, a module that is down lets every retry run";
+        findings.error("gate-after-filter", problem, "remove failOpen");
     }
 }
 
 /// A policy on a route or a listener takes the place of its Gateway's.
-fn replacements(all: &Resources, ours: &Value, found: &mut Findings) {
-    let is_whole = |it: &&Value| it.text("kind") == "Gateway" && !it.has("section_name");
-    let others = all
-        .all(EXTENSION)
-        .filter(|it| Plugin::find_all(it).is_empty() && !it.has("spec.merge_type"));
-    for other in others
-        .filter(|it| ours.targets().iter().any(is_whole) && !it.targets().iter().all(is_whole))
-    {
-        found.error(
+fn replacements(all: &Resources, ours: &Value, findings: &mut Findings) {
+    let replaces = |other: &&Value| {
+        ours.targets().into_iter().any(is_whole_gateway)
+            && !other.targets().into_iter().all(is_whole_gateway)
+            && !other.has("spec.merge_type")
+            && !Plugin::is_in(other)
+    };
+    for other in all.all(EXTENSION).filter(replaces).map(Value::label) {
+        findings.error(
             "route-unprotected",
             format!(
-                "{} replaces this policy where it applies, so requests there are not protected",
-                other.label()
+                "{other} replaces this policy where it applies, so requests there are not protected"
             ),
             format!("add the reader and the filter to it, {USE_ADD}"),
         );
     }
 }
 
-fn shared_origin(all: &Resources, policy: &Value, settings: &Settings, found: &mut Findings) {
-    for target in policy
+fn shared_origin(all: &Resources, policy: &Value, settings: &Settings, findings: &mut Findings) {
+    let targets = policy
         .targets()
-        .iter()
-        .filter(|it| it.text("kind") == "Gateway" && !it.has("section_name"))
-    {
-        let gateway = all.get("Gateway", policy.namespace(), target.text("name"));
-        let listeners = gateway
-            .map(|it| it.list("spec.listeners"))
-            .unwrap_or_default();
-        let differs =
-            |it: &Value| it["port"] != listeners[0]["port"] || it.text("protocol") == "HTTPS";
-        if settings.config.policy.forward.is_some() && listeners.iter().skip(1).any(differs) {
-            found.error(
-                "origin-routes-differ",
-                "one origin serves several listeners, so a keyed request on one takes the routes of another",
-                format!("give each listener a policy and an origin of its own, {USE_ADD}"),
-            );
-        }
+        .into_iter()
+        .filter(|target| is_whole_gateway(target));
+    let mut gateways =
+        targets.filter_map(|target| all.get("Gateway", policy.namespace(), target.text("name")));
+    let has_several_tables = |gateway: &Value| {
+        let mut pairs = gateway.list("spec.listeners").windows(2);
+        pairs.any(|pair| pair[0]["port"] != pair[1]["port"] || pair[1]["protocol"] == "HTTPS")
+    };
+    if settings.config.policy.forward.is_some() && gateways.any(has_several_tables) {
+        findings.error(
+            origin_routes::CODE,
+            "one origin serves several listeners, so a keyed request on one takes the routes of another",
+            format!("give each listener a policy and an origin of its own, {USE_ADD}"),
+        );
     }
 }
 
-fn identity(
-    all: &Resources,
-    resource: &Value,
-    settings: &Settings,
-    names_claims: bool,
-    found: &mut Findings,
-) {
-    let gateway = |it: &&Value| all.get("Gateway", resource.namespace(), it.text("name"));
-    let policies: Vec<_> = match resource
-        .targets()
-        .iter()
-        .filter_map(gateway)
-        .collect::<Vec<_>>()[..]
-    {
-        [only] => all.policies("SecurityPolicy", only).collect(),
-        _ => all.all("SecurityPolicy").collect(),
+fn claims(all: &Resources, resource: &Value, settings: &Settings, findings: &mut Findings) {
+    const KIND: &str = "SecurityPolicy";
+    let gateway = |target: &Value| all.get("Gateway", resource.namespace(), target.text("name"));
+    let every: Vec<_> = all.all(KIND).collect();
+    let policies = match Vec::from_iter(resource.targets().into_iter().filter_map(gateway))[..] {
+        [only] => all.policies(KIND, only),
+        _ => every.clone(),
     };
-    let providers: Vec<_> = policies
-        .iter()
-        .flat_map(|it| it.list("spec.jwt.providers"))
-        .collect();
-    let mut sources = (settings.active()).flat_map(|policy| policy.caller.iter().flatten());
+    let mut patches = all
+        .all(PATCH)
+        .flat_map(|policy| policy.list("spec.json_patches"));
+    let is_renamed =
+        patches.any(|patch| patch.text("operation.value.name") == "idempotency_claims");
+    let mut sources = settings
+        .active()
+        .flat_map(|policy| policy.caller.iter().flatten());
     let reads_payload = sources.any(|source| matches!(source, CallerSource::JwtClaim(_)));
-    for name in providers.iter().map(|provider| provider.text("name")) {
-        if reads_payload && name != "payload" && !names_claims {
-            found.error(
+    let providers = policies
+        .iter()
+        .flat_map(|policy| policy.list("spec.jwt.providers"));
+    for name in providers.map(|provider| provider.text("name")) {
+        if reads_payload && name != "payload" && !is_renamed {
+            findings.error(
                 "jwt-strips-identity",
                 format!("the claims of provider {name} are under its own name, where `caller` does not look"),
                 format!("name them in `caller` as properties, {USE_ADD}"),
             );
         }
     }
-    let every: Vec<_> = all.all("SecurityPolicy").collect();
     let verifies_here = |policy: &Value| policy.has("spec.jwt") && policies.contains(&policy);
-    identity::check_resources(settings, ("SecurityPolicy", &every), verifies_here, found);
+    identity::check_resources(settings, (KIND, &every), verifies_here, findings);
 }
 
-fn wiring(all: &Resources, added: &Value, settings: &Settings, found: &mut Findings) {
-    let proxies: Vec<_> = all
-        .all("EnvoyProxy")
-        .map(|it| render::flow(it.at("spec.bootstrap")))
-        .collect();
-    if added.has(LISTENERS)
-        && !added.list(LISTENERS).is_empty()
-        && !proxies.iter().any(|it| it.contains("InternalListener"))
-    {
-        let problem =
-            "no EnvoyProxy here switches internal listeners on, so keyed requests get 503";
-        let fix = "merge envoy.bootstrap.internal_listener into its bootstrap";
-        match proxies.is_empty() {
-            true => found.warn("not-checked", problem, fix),
-            false => found.error("missing-listener", problem, fix),
-        }
-    }
-    let has_retries = all
+fn retries(all: &Resources, settings: &Settings, findings: &mut Findings) {
+    let is_retried = all
         .all("BackendTrafficPolicy")
-        .any(|it| it.has("spec.retry"));
-    if has_retries
-        && settings
-            .active()
-            .any(|it| it.forward.is_none() && !it.send_once)
-    {
-        found.error(
-            "unsafe-retry",
-            "a retry policy can send a keyed request twice",
-            "remove \"send_once\": false",
-        );
+        .any(|policy| policy.has("spec.retry"));
+    let allows_it = |policy: &Policy| policy.forward.is_none() && !policy.send_once;
+    if is_retried && settings.active().any(allows_it) {
+        let problem = "a retry policy can send a keyed request twice";
+        findings.error("unsafe-retry", problem, "remove \"send_once\": false");
     }
-    for name in settings.forward_clusters() {
-        for origin in envoy::managers_behind(added, name) {
-            found.place = origin.place();
-            marks::check(origin.config, &[], found);
-            marks::cluster(origin.config, name, settings, found);
-            retries::of_unseen(origin.config, found);
-        }
+}
+
+fn internal_listeners(all: &Resources, findings: &mut Findings) {
+    let problem = "no EnvoyProxy here switches internal listeners on, so keyed requests get 503";
+    let fix = "merge envoy.bootstrap.internal_listener into its bootstrap";
+    let allows_them =
+        |proxy: &Value| render::flow(proxy.at("spec.bootstrap")).contains("InternalListener");
+    if all.all("EnvoyProxy").next().is_none() {
+        findings.warn("not-checked", problem, fix);
+    } else if !all.all("EnvoyProxy").any(allows_them) {
+        findings.error("missing-listener", problem, fix);
     }
 }

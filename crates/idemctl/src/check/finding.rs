@@ -1,17 +1,18 @@
-//! What `check` has to say.
+//! What `check` has to say: each problem with its place, its cause and its fix.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::Serialize;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
     Warning,
 }
 
-#[derive(PartialEq, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Finding {
     pub severity: Severity,
     pub code: &'static str,
@@ -25,45 +26,46 @@ pub struct Findings {
     /// Where the next finding is.
     #[serde(skip)]
     pub place: String,
-    pub findings: Vec<Finding>,
+    #[serde(rename = "findings")]
+    pub list: Vec<Finding>,
+    #[serde(skip)]
+    seen: HashSet<Finding>,
 }
 
 impl Findings {
-    pub fn at(place: &str) -> Self {
-        Self {
-            place: place.into(),
-            ..Self::default()
-        }
-    }
-
     pub fn error(&mut self, code: &'static str, problem: impl ToString, fix: impl ToString) {
-        self.add(Severity::Error, code, problem.to_string(), fix.to_string());
+        self.report(Severity::Error, code, problem, fix);
     }
 
     pub fn warn(&mut self, code: &'static str, problem: impl ToString, fix: impl ToString) {
-        self.add(
-            Severity::Warning,
-            code,
-            problem.to_string(),
-            fix.to_string(),
-        );
+        self.report(Severity::Warning, code, problem, fix);
     }
 
-    fn add(&mut self, severity: Severity, code: &'static str, problem: String, fix: String) {
-        let finding = Finding {
+    pub fn report(
+        &mut self,
+        severity: Severity,
+        code: &'static str,
+        problem: impl ToString,
+        fix: impl ToString,
+    ) {
+        self.add(Finding {
             severity,
             code,
             place: self.place.clone(),
-            problem,
-            fix,
-        };
-        if !self.findings.contains(&finding) {
-            self.findings.push(finding);
+            problem: problem.to_string(),
+            fix: fix.to_string(),
+        });
+    }
+
+    /// Unless it is there already.
+    pub fn add(&mut self, finding: Finding) {
+        if self.seen.insert(finding.clone()) {
+            self.list.push(finding);
         }
     }
 
     pub fn count(&self, severity: Severity) -> usize {
-        self.findings
+        self.list
             .iter()
             .filter(|finding| finding.severity == severity)
             .count()
@@ -72,20 +74,14 @@ impl Findings {
 
 impl fmt::Display for Findings {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for Finding {
-            severity,
-            code,
-            place,
-            problem,
-            fix,
-        } in &self.findings
-        {
-            let severity = if *severity == Severity::Error {
-                "error"
-            } else {
-                "warning"
+        for finding in &self.list {
+            let severity = match finding.severity {
+                Severity::Error => "error",
+                Severity::Warning => "warning",
             };
-            writeln!(out, "{severity}[{code}] {place}: {problem}\n  fix: {fix}")?;
+            let (code, place) = (finding.code, &finding.place);
+            writeln!(out, "{severity}[{code}] {place}: {}", finding.problem)?;
+            writeln!(out, "  fix: {}", finding.fix)?;
         }
         Ok(())
     }

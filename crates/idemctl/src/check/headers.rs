@@ -1,13 +1,17 @@
 //! Key and caller headers that Envoy changes before the filter reads them.
 
+use std::collections::BTreeSet;
+
 use idempotency_core::model::caller::CallerSource;
 use serde_norway::Value;
 
-use super::Findings;
+use super::finding::Findings;
+use super::site::FilterSite;
 use crate::envoy::message::Message;
 use crate::envoy::plugin::Plugin;
 use crate::envoy::{mutations, request_id};
 use crate::settings::Settings;
+use crate::wiring::template;
 
 const CLIENT_CERT: &str = "x-forwarded-client-cert";
 const HOP_BY_HOP: [&str; 8] = [
@@ -45,11 +49,11 @@ const NAME_A_PEER: [&str; 4] = [
 const USE_ANOTHER: &str = "use another header";
 
 /// What a request passes before it meets the filter.
-pub struct Approach<'a> {
-    pub manager: &'a Value,
-    pub filters: &'a [Value],
+struct WayIn<'a> {
+    manager: &'a Value,
+    filters: &'a [Value],
     /// The bootstrap's `header_prefix`, which takes the place of `x-envoy`.
-    pub header_prefix: &'a str,
+    header_prefix: &'a str,
 }
 
 /// What happens to a header, and the fix.
@@ -59,24 +63,63 @@ fn harm(effect: &str, fix: &str) -> Harm {
     (effect.into(), fix.into())
 }
 
-pub fn check(approach: &Approach, settings: &Settings, found: &mut Findings) {
+pub fn check_site(site: &FilterSite, findings: &mut Findings) {
+    let way_in = WayIn {
+        manager: site.manager,
+        filters: site.before,
+        header_prefix: site.bootstrap.config.text("header_prefix"),
+    };
+    check(&way_in, &site.settings, findings);
+}
+
+/// For a connection manager whose filters cannot be seen.
+pub fn check_manager(manager: &Value, settings: &Settings, findings: &mut Findings) {
+    let way_in = WayIn {
+        manager,
+        filters: &[],
+        header_prefix: "",
+    };
+    check(&way_in, settings, findings);
+}
+
+/// For settings without the config around them. It finds what no config could put right.
+pub fn check_alone(settings: &Settings, findings: &mut Findings) {
+    let harmless = "{generate_request_id: false, forward_client_cert_details: SANITIZE_SET}";
+    check_manager(&template(harmless, &[]), settings, findings);
+}
+
+fn check(way_in: &WayIn, settings: &Settings, findings: &mut Findings) {
+    let (mut keys, mut callers) = (BTreeSet::new(), BTreeSet::new());
     for policy in settings.active() {
-        for header in policy.key_rule.headers() {
-            for (effect, fix) in approach.harms_to_key(header, policy.require_key) {
-                let problem = format!("the key is in {header}, but {effect}, so a retry can run");
-                found.error("key-header-changed", problem, fix);
-            }
+        keys.extend(
+            policy
+                .key_rule
+                .headers()
+                .map(|header| (header, policy.require_key)),
+        );
+        callers.extend(
+            policy
+                .caller
+                .iter()
+                .flatten()
+                .filter_map(|source| match source {
+                    CallerSource::Header(header) => Some(header),
+                    _ => None,
+                }),
+        );
+    }
+    for (header, is_required) in keys {
+        for (effect, fix) in way_in.harms_to_key(header, is_required) {
+            let problem = format!("the key is in {header}, but {effect}, so a retry can run");
+            findings.error("key-header-changed", problem, fix);
         }
-        for source in policy.caller.iter().flatten() {
-            let CallerSource::Header(header) = source else {
-                continue;
-            };
-            for (effect, fix) in approach.harms_to_caller(header) {
-                let problem = format!(
-                    "`caller` names {header}, but {effect}, so callers are merged or a retry runs"
-                );
-                found.error("caller-header-changed", problem, fix);
-            }
+    }
+    for header in callers {
+        for (effect, fix) in way_in.harms_to_caller(header) {
+            let problem = format!(
+                "`caller` names {header}, but {effect}, so callers are merged or a retry runs"
+            );
+            findings.error("caller-header-changed", problem, fix);
         }
     }
 }
@@ -86,7 +129,7 @@ fn is_among(names: &[&str], header: &str) -> bool {
     names.iter().any(covers)
 }
 
-impl Approach<'_> {
+impl WayIn<'_> {
     fn harms_to_key(&self, header: &str, required: bool) -> Vec<Harm> {
         let mut harms = self.harms_to_any(header, required);
         let prefix = format!("{}-", self.header_prefix.to_lowercase());
@@ -108,9 +151,8 @@ impl Approach<'_> {
         let mut harms = self.harms_to_any(header, true);
         let last = self.mutations_of(header).pop();
         let is_appended = last.is_some_and(|mutation| mutation.has("append"));
-        let is_foreign = |filter: &Value| Plugin::find_all(filter).is_empty();
         let may_set =
-            |filter: &Value| is_foreign(filter) && !filter.at("typed_config").has("mutations");
+            |filter: &Value| !Plugin::is_in(filter) && !filter.at("typed_config").has("mutations");
         if is_appended || self.filters.iter().any(may_set) {
             return harms;
         }
@@ -123,8 +165,8 @@ impl Approach<'_> {
         if header.starts_with("x-envoy-") && !NAME_A_PEER.contains(&header) {
             harms.push(harm("Envoy writes or removes it", USE_ANOTHER));
         }
-        let details = self.manager.text("forward_client_cert_details");
-        if header == CLIENT_CERT && ["", "SANITIZE"].contains(&&*details.to_uppercase()) {
+        let details = self.manager.variant("forward_client_cert_details");
+        if header == CLIENT_CERT && details == "SANITIZE" {
             harms.push(harm(
                 "Envoy removes it",
                 "name {\"property\": [\"connection\", \"uri_san_peer_certificate\"]} instead",
@@ -150,8 +192,8 @@ impl Approach<'_> {
             harms.push(harm("tracing writes it anew for each attempt", USE_ANOTHER));
         }
         let underscores = "common_http_protocol_options.headers_with_underscores_action";
-        let action = self.manager.text(underscores).to_uppercase();
-        if header.contains('_') && !["", "ALLOW"].contains(&&*action) {
+        let action = self.manager.variant(underscores);
+        if header.contains('_') && action != "ALLOW" {
             harms.push(harm(
                 &format!("headers_with_underscores_action is {action}"),
                 "use a header without underscores, or set that to ALLOW",
@@ -161,15 +203,15 @@ impl Approach<'_> {
     }
 
     fn is_internal_only(&self, header: &str) -> bool {
-        let table = self.manager.at("route_config");
-        table.lists_name("internal_only_headers", header)
+        self.manager
+            .lists_name("route_config.internal_only_headers", header)
     }
 
     /// In the order in which they apply.
     fn mutations_of(&self, header: &str) -> Vec<&Value> {
-        let hosts = self.manager.at("route_config").descendants();
         let for_routes = self.filters.iter().flat_map(|filter| {
-            let settings = hosts.iter().map(|part| part.at("typed_per_filter_config"));
+            let parts = self.manager.at("route_config").descendants();
+            let settings = parts.map(|part| part.at("typed_per_filter_config"));
             let own = settings.filter_map(|all| all.get(filter.text("name")));
             [filter].into_iter().chain(own)
         });

@@ -5,9 +5,10 @@ use idempotency_core::model::Sources;
 use idempotency_core::model::caller::{CallerSource, JWT_PAYLOAD, names};
 use serde_norway::Value;
 
-use super::{Findings, Site};
+use super::finding::Findings;
+use super::site::FilterSite;
+use crate::envoy::filters::{self, JWT_AUTHN};
 use crate::envoy::message::Message;
-use crate::envoy::{JWT_AUTHN, filter_kinds};
 use crate::settings::Settings;
 
 const UNVERIFIED: &str = "jwt-not-verified";
@@ -24,15 +25,15 @@ struct Provider<'a> {
     has_claims: bool,
 }
 
-pub fn check(site: &Site, found: &mut Findings) {
-    injected_credentials(site, found);
+pub fn check(site: &FilterSite, findings: &mut Findings) {
+    injected_credentials(site, findings);
     let is_renamed = (site.before.iter()).any(|filter| filter.text("name") == "idempotency_claims");
     let mut providers = Vec::new();
-    for filter in site
+    let verifiers = site
         .before
         .iter()
-        .flat_map(|entry| entry.find_all(JWT_AUTHN))
-    {
+        .flat_map(|entry| entry.find_all(JWT_AUTHN));
+    for filter in verifiers {
         for (name, config) in filter.at("providers").as_mapping().into_iter().flatten() {
             let place = config.text("payload_in_metadata");
             providers.push(Provider {
@@ -43,18 +44,15 @@ pub fn check(site: &Site, found: &mut Findings) {
             });
         }
     }
-    if names_claim(site.settings) && !site.before.iter().any(may_verify) {
-        unverified(
-            "no filter before this one verifies a JWT",
-            "put jwt_authn before it",
-            found,
-        );
+    if names_claim(&site.settings) && !site.before.iter().any(may_verify) {
+        let cause = "no filter before this one verifies a JWT";
+        unverified(cause, "put jwt_authn before it", findings);
     }
     for policy in site.settings.active() {
         for (index, provider) in providers.iter().enumerate() {
-            lost_identity(policy, provider, found);
+            lost_identity(policy, provider, findings);
             for other in &providers[..index] {
-                overwritten_claims(policy, [other, provider], found);
+                overwritten_claims(policy, [other, provider], findings);
             }
         }
     }
@@ -65,24 +63,24 @@ pub fn check_resources(
     settings: &Settings,
     (kind, policies): (&str, &[&Value]),
     verifies_here: impl Fn(&Value) -> bool,
-    found: &mut Findings,
+    findings: &mut Findings,
 ) {
     if !names_claim(settings) || policies.iter().any(|policy| verifies_here(policy)) {
         return;
     }
     let fix = format!("put the {kind} that verifies it in the input");
     match policies.is_empty() {
-        true => found.warn(
+        true => findings.warn(
             "not-checked",
             format!("{NAMES_A_CLAIM}, and the input has no {kind}"),
             format!("{fix}, {DROP_THE_CLAIM}"),
         ),
-        false => unverified(&format!("no {kind} verifies a JWT here"), &fix, found),
+        false => unverified(&format!("no {kind} verifies a JWT here"), &fix, findings),
     }
 }
 
-fn unverified(cause: &str, fix: &str, found: &mut Findings) {
-    found.error(
+fn unverified(cause: &str, fix: &str, findings: &mut Findings) {
+    findings.error(
         UNVERIFIED,
         format!("{NAMES_A_CLAIM}, but {cause}, so it names nobody"),
         format!("{fix}, {DROP_THE_CLAIM}"),
@@ -104,19 +102,19 @@ fn is_claim(source: &CallerSource) -> bool {
 /// A filter whose config comes from elsewhere still says which types that may have.
 fn may_verify(filter: &Value) -> bool {
     let mut types = filter.list("config_discovery.type_urls").iter();
-    filter_kinds(filter).contains(&"jwt_authn")
+    filters::is_kind(filter, "jwt_authn")
         || types.any(|url| url.as_str().is_some_and(|url| url.ends_with(JWT_AUTHN)))
 }
 
 /// Envoy Gateway adds credentials for the service late in the chain.
-fn injected_credentials(site: &Site, found: &mut Findings) {
-    let mut kinds = site.before.iter().flat_map(filter_kinds);
+fn injected_credentials(site: &FilterSite, findings: &mut Findings) {
+    let mut kinds = site.before.iter().flat_map(filters::kinds);
     let relies_on_it = |policy: &Policy| match &policy.caller {
         Some(sources) => (sources.iter()).any(|source| source.header() == Some("authorization")),
         None => true,
     };
     if kinds.any(|kind| kind == "credential_injector") && site.settings.active().any(relies_on_it) {
-        found.error(
+        findings.error(
             "caller-header-changed",
             "credential_injector gives every request the same Authorization, so all users are one caller",
             "set `caller` to a claim or another header",
@@ -131,7 +129,7 @@ fn names_nobody(caller: Option<&Sources<CallerSource>>) -> bool {
     })
 }
 
-fn lost_identity(policy: &Policy, provider: &Provider, found: &mut Findings) {
+fn lost_identity(policy: &Policy, provider: &Provider, findings: &mut Findings) {
     let is_lost = |source: &CallerSource| match source {
         CallerSource::Header(header) => provider.strips(header),
         CallerSource::JwtClaim(_) => !provider.has_claims,
@@ -143,7 +141,7 @@ fn lost_identity(policy: &Policy, provider: &Provider, found: &mut Findings) {
     if (loses_some && sources().all(is_lost))
         || (needs_credentials && !provider.has_claims && !provider.leaves_credential())
     {
-        found.error(
+        findings.error(
             "jwt-strips-identity",
             format!(
                 "jwt_authn provider {} leaves the filter no identity, so one caller could be \
@@ -157,7 +155,7 @@ fn lost_identity(policy: &Policy, provider: &Provider, found: &mut Findings) {
 }
 
 /// Of two tokens in one request, such as a service's and its user's, the filter sees one's claims.
-fn overwritten_claims(policy: &Policy, pair: [&Provider; 2], found: &mut Findings) {
+fn overwritten_claims(policy: &Policy, pair: [&Provider; 2], findings: &mut Findings) {
     let [first, second] = pair;
     let reads_claims = policy.caller.iter().flatten().any(is_claim);
     let needs_claims = names_nobody(policy.caller.as_ref())
@@ -167,7 +165,7 @@ fn overwritten_claims(policy: &Policy, pair: [&Provider; 2], found: &mut Finding
         && first.is_verified_with(second)
         && (reads_claims || needs_claims)
     {
-        found.error(
+        findings.error(
             "jwt-merges-callers",
             format!(
                 "jwt_authn providers {} and {} overwrite each other's claims, so users who share \
@@ -220,15 +218,16 @@ impl Provider<'_> {
             (provider.token_headers(), lists)
         };
         let names = |requirement: &Value, name: &str| {
-            let parts = requirement.descendants();
-            parts.iter().any(|part| part.text("provider_name") == name)
+            requirement
+                .descendants()
+                .any(|part| part.text("provider_name") == name)
         };
-        let takes_both = |part: &&Value| {
+        let takes_both = |part: &Value| {
             let all = part.at("requires_all");
             part.has("allow_missing_or_failed") || (names(all, self.name) && names(all, other.name))
         };
         places(self) != places(other)
             && (!std::ptr::eq(self.filter, other.filter)
-                || self.filter.descendants().iter().any(takes_both))
+                || self.filter.descendants().any(takes_both))
     }
 }

@@ -1,52 +1,99 @@
-//! Services that would share records. A fingerprint has no port, so it cannot tell them apart.
+//! Filters that share a namespace and should not: those of different services, whose requests a
+//! fingerprint cannot tell apart, and two that one request passes in turn.
+
+use std::collections::{BTreeSet, HashMap};
 
 use idempotency_core::config::Store;
+use serde_norway::Value;
 
-use super::{Findings, Site};
+use super::finding::Findings;
+use super::site::FilterSite;
 use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
-use crate::envoy::{self, LISTENERS, routes};
-use crate::settings::Settings;
+use crate::envoy::{clusters, listeners, routes};
 
-pub fn check(site: &Site, found: &mut Findings) {
-    let ours = routes::services(site.manager.config.at("route_config"));
-    let shares_records = |plugin: &Plugin| {
-        let settings = plugin.parse().ok().flatten();
-        settings.is_some_and(|settings| {
-            let theirs = home(plugin, &settings);
-            theirs.is_some() && theirs == home(site.plugin, site.settings)
-        })
-    };
-    // Each pair is reported once, at its later listener.
-    let listeners = site.bootstrap.list(LISTENERS).iter();
-    let earlier = listeners.take_while(|other| !std::ptr::eq(*other, site.manager.listener));
-    for other in earlier.flat_map(envoy::managers) {
-        let theirs = routes::services(other.config.at("route_config"));
-        let known = !ours.is_empty() && !theirs.is_empty();
-        let disjoint = known && !ours.iter().any(|name| theirs.contains(name));
-        if disjoint && Plugin::find_all(other.config).iter().any(shares_records) {
-            found.warn(
-                "namespace-shared",
-                format!(
-                    "{} leads to other clusters but has the same store and namespace, so one \
-                     service's response could be replayed for the other",
-                    other.place()
-                ),
-                "give each its own `namespace`, as `idemctl add` does by default, unless a third \
-                 listener may lead to both services",
-            );
+pub fn check(sites: &[FilterSite], findings: &mut Findings) {
+    let mut by_entrance = HashMap::new();
+    for site in sites {
+        let namespace = &site.settings.config.namespace;
+        by_entrance.insert(
+            (listeners::port(site.listener), "", namespace),
+            site.listener,
+        );
+        by_entrance.insert((None, site.listener.text("name"), namespace), site.listener);
+    }
+    // For each place that records are kept in: its first listener, and the services of all so far.
+    let mut homes = HashMap::<_, (&Value, BTreeSet<_>)>::new();
+    for site in sites
+        .iter()
+        .filter(|site| site.settings.active().next().is_some())
+    {
+        findings.place = listeners::label(site.listener);
+        let services = routes::services(site.manager);
+        if !services.is_empty() {
+            let (first, earlier) = homes
+                .entry(home(site))
+                .or_insert((site.listener, BTreeSet::new()));
+            if !std::ptr::eq(*first, site.listener) && earlier.is_disjoint(&services) {
+                warn_of_sharing(first, findings);
+            }
+            earlier.extend(services);
+        }
+        for service in site.bootstrap.services(site.manager) {
+            let namespace = &site.settings.config.namespace;
+            let entrances = clusters::endpoints(service).filter_map(entrance);
+            for listener in
+                entrances.filter_map(|(port, name)| by_entrance.get(&(port, name, namespace)))
+            {
+                let (name, listener) = (service.text("name"), listeners::label(listener));
+                findings.error(
+                    "namespace-met-twice",
+                    format!(
+                        "cluster {name} leads to {listener}, whose filter has the same namespace"
+                    ),
+                    "keep the filter on one of the two (`idemctl add --listener`)",
+                );
+            }
         }
     }
 }
 
-/// Where a filter keeps its records, if it keeps any.
-fn home<'a>(plugin: &Plugin<'a>, settings: &'a Settings) -> Option<[&'a str; 3]> {
-    settings.active().next()?;
-    let namespace = &settings.config.namespace;
-    let store = &settings.config.store;
-    Some(match store {
-        Store::Memory(_) => ["vm", plugin.vm_id(), namespace],
-        Store::Redis(it) if let Some(url) = it.urls().first() => ["url", &url.0, namespace],
-        _ => ["cluster", store.cluster()?, namespace],
-    })
+fn warn_of_sharing(other: &Value, findings: &mut Findings) {
+    findings.warn(
+        "namespace-shared",
+        format!(
+            "{} leads to other clusters but has the same store and namespace, so one service's \
+             response could be replayed for the other",
+            listeners::label(other)
+        ),
+        "give each its own `namespace`, as `idemctl add` does by default, unless a third listener \
+         may lead to both services",
+    );
+}
+
+/// The port or the internal listener's name of an endpoint that is in this very Envoy.
+fn entrance(address: &Value) -> Option<(Option<u64>, &str)> {
+    if let Some(name) = address
+        .at("envoy_internal_address.server_listener_name")
+        .as_str()
+    {
+        return Some((None, name));
+    }
+    let is_local =
+        ["127.0.0.1", "::1", "localhost"].contains(&address.text("socket_address.address"));
+    let port = address
+        .number("socket_address.port_value")
+        .filter(|_| is_local)?;
+    Some((Some(port), ""))
+}
+
+/// Where a filter keeps its records.
+fn home<'a>(site: &'a FilterSite) -> [&'a str; 3] {
+    let config = &site.settings.config;
+    match &config.store {
+        Store::Memory(_) => ["vm", site.plugin.vm_id(), &config.namespace],
+        Store::Redis(redis) if let Some(url) = redis.urls().first() => {
+            ["url", &url.0, &config.namespace]
+        }
+        Store::Redis(redis) => ["cluster", redis.cluster(), &config.namespace],
+    }
 }

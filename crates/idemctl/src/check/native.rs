@@ -4,41 +4,40 @@ use idempotency_core::config::Store;
 use idempotency_core::model::caller::METADATA_COPY;
 use serde_norway::Value;
 
-use super::{Findings, Site};
+use super::finding::Findings;
+use super::site::FilterSite;
+use crate::envoy::filters::{self, JWT_AUTHN};
 use crate::envoy::message::Message;
 use crate::envoy::plugin::is_guard;
-use crate::envoy::{self, METRIC_NAMES_FLAG, filter_kinds};
+use crate::envoy::xds::ASSUMED;
+use crate::envoy::{bootstrap, listeners};
+use crate::wiring::filters::METRIC_NAMES_FLAG;
 
-pub fn check(site: &Site, found: &mut Findings) {
-    guard(site, found);
-    metadata(site, found);
-    let mut routing = site
-        .manager
-        .config
-        .at("route_config")
-        .descendants()
-        .into_iter();
-    if site.settings.active().any(|it| it.grpc)
-        && routing.any(|it| it.has("grpc_timeout_header_max"))
+pub fn check(site: &FilterSite, findings: &mut Findings) {
+    guard(site, findings);
+    metadata(site, findings);
+    let mut routing = site.manager.at("route_config").descendants();
+    if site.settings.active().any(|policy| policy.grpc)
+        && routing.any(|part| part.has("grpc_timeout_header_max"))
     {
-        found.warn(
+        findings.warn(
             "deadline-cuts-call",
             "with grpc_timeout_header_max, Envoy ends a call at its client's deadline, and the outcome is unknown",
             "remove it from the routes of keyed calls",
         );
     }
-    if site.settings.config.route_headers && site.manager.config.has("local_reply_config") {
-        found.warn(
+    if site.settings.config.route_headers && site.manager.has("local_reply_config") {
+        findings.warn(
             "errors-rewritten",
             "with route_headers, local_reply_config can change the status and body of the filter's errors",
             "remove route_headers, unless that config leaves them alone",
         );
     }
-    if !site.bootstrap.has(envoy::xds::ASSUMED)
-        && envoy::runtime_value(site.bootstrap, METRIC_NAMES_FLAG)
-            .is_none_or(|it| *it != true && *it != "true")
+    let flag = bootstrap::runtime_value(site.bootstrap.config, METRIC_NAMES_FLAG);
+    if !site.bootstrap.config.has(ASSUMED)
+        && flag.is_none_or(|flag| *flag != true && *flag != "true")
     {
-        found.warn(
+        findings.warn(
             "metrics-renamed",
             "Prometheus gets the metrics as envoy_dynamicmodulescustom_*, so the alerts never fire",
             format!("set the runtime flag {METRIC_NAMES_FLAG}, as envoy/native.yaml does"),
@@ -46,15 +45,12 @@ pub fn check(site: &Site, found: &mut Findings) {
     }
     let has_password = |url: &str| {
         let login = url.rsplit_once('@').unwrap_or_default().0;
-        login
-            .rsplit("://")
-            .next()
-            .is_some_and(|it| it.contains(':'))
+        login.rsplit("://").next().unwrap_or_default().contains(':')
     };
     if let Store::Redis(redis) = &site.settings.config.store
         && redis.urls().iter().any(|url| has_password(&url.0))
     {
-        found.warn(
+        findings.warn(
             "password-in-config",
             "store.redis.url has a password, which Envoy's config dump shows",
             "move it to a variable, and name that in password_env",
@@ -62,26 +58,20 @@ pub fn check(site: &Site, found: &mut Findings) {
     }
 }
 
-fn guard(site: &Site, found: &mut Findings) {
+fn guard(site: &FilterSite, findings: &mut Findings) {
     if !site.settings.active().any(|policy| policy.guard) {
         return;
     }
-    if envoy::is_quic(site.manager.listener) {
-        return found.warn(
+    if listeners::is_quic(site.listener) {
+        return findings.warn(
             "no-guard",
             "HTTP/3 can have no guard, so a client that hangs up leaves its outcome unknown",
             "set `lookup`, so that such an outcome is settled, and \"guard\": false",
         );
     }
-    let is_manager = |filter: &Value| {
-        envoy::managers(filter)
-            .iter()
-            .any(|it| std::ptr::eq(it.config, site.manager.config))
-    };
-    let chains = envoy::filter_chains(site.manager.listener);
-    let mut pairs = chains.flat_map(|chain| chain.list("filters").windows(2));
-    if !pairs.any(|pair| is_guard(&pair[0]) && is_manager(&pair[1])) {
-        found.error(
+    // The connection manager is a chain's last filter.
+    if !matches!(site.chain.list("filters"), [.., before, _] if is_guard(before)) {
+        findings.error(
             "no-guard",
             "no guard stands directly before the connection manager, so a client that hangs up \
              leaves its outcome unknown",
@@ -90,17 +80,21 @@ fn guard(site: &Site, found: &mut Findings) {
     }
 }
 
-fn metadata(site: &Site, found: &mut Findings) {
+fn metadata(site: &FilterSite, findings: &mut Findings) {
     // An earlier copy may lack what a later filter writes.
-    let is_copier = |filter: &&Value| filter_kinds(filter).contains(&"set_filter_state");
+    let is_copier = |filter: &&Value| filters::is_kind(filter, "set_filter_state");
     let copiers = site.before.iter().rev().take_while(is_copier);
     let copies: Vec<_> = copiers
-        .flat_map(|it| it.list("typed_config.on_request_headers"))
+        .flat_map(|copier| copier.list("typed_config.on_request_headers"))
         .collect();
-    for namespace in site.settings.metadata_namespaces(site.before) {
+    let verifies_jwt = site
+        .before
+        .iter()
+        .any(|filter| filter.contains_type(JWT_AUTHN));
+    for namespace in site.settings.metadata_namespaces(verifies_jwt) {
         let name = format!("{METADATA_COPY}{namespace}");
         if !copies.iter().any(|copy| copy.text("object_key") == name) {
-            found.error(
+            findings.error(
                 "metadata-not-copied",
                 format!("the native module cannot read the metadata of {namespace}, so it refuses callers who are in it, or retries that it could tell apart"),
                 format!("copy it to {name} directly before the filter, as `idemctl add --update` does and envoy/filters/copy-claims.yaml shows"),

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use idempotency_core::config::Role;
 use serde_norway::Value;
 
-use super::Findings;
+use super::finding::Findings;
+use super::{config, origin_routes};
 use crate::admin::Admin;
 use crate::envoy::message::Message;
 use crate::envoy::plugin::Plugin;
@@ -20,47 +21,41 @@ const WARMING: &str = "warming_state.listener";
 pub fn check(url: &str) -> Result<Findings> {
     let page = Admin::new(url, Duration::from_secs(30))?.call("GET", "/config_dump")?;
     let dump: Value = serde_json::from_str(&page).unwrap_or_default();
-    let mut parts = dump.list("configs").iter();
-    let bootstrap = parts
-        .find(|it| it.has("bootstrap"))
-        .map(|it| it.at("bootstrap"));
-    let bootstrap = bootstrap
+    let mut configs = dump.list("configs").iter();
+    let bootstrap = configs
+        .find_map(|config| config.get("bootstrap"))
         .context("that is not a config dump; is it Envoy's admin interface?")
         .map_err(|error| Exit::StoreFailed.because(error))?;
-    let loaded = Discovered::of_dump(&dump, &[ACTIVE]).join(bootstrap);
-    let mut found = super::bootstrap(&loaded);
-    let plugins = Plugin::find_all(&loaded);
-    if plugins.iter().all(|it| it.role() != Role::Filter) {
-        found.place = "the running Envoy".into();
-        super::no_filter(&mut found);
+    let with_listeners = |states| Discovered::of_dump(&dump, states).join(bootstrap.clone());
+    let loaded = with_listeners(&[ACTIVE]);
+    let mut findings = config::check(&loaded);
+    if Plugin::find(&loaded, Role::Filter).is_none() {
+        findings.place = "the running Envoy".into();
+        config::no_filter(&mut findings);
     }
     // An origin that names a route table which does not exist waits for ever.
-    let coming = super::bootstrap(&Discovered::of_dump(&dump, &[WARMING, ACTIVE]).join(bootstrap));
-    for finding in coming.findings {
-        if finding.code == "origin-routes-differ" && !found.findings.contains(&finding) {
-            found.findings.push(finding);
+    for finding in config::check(&with_listeners(&[WARMING, ACTIVE])).list {
+        if finding.code == origin_routes::CODE {
+            findings.add(finding);
         }
     }
-    for listener in dump
-        .list("configs")
-        .iter()
-        .flat_map(|it| it.list("dynamic_listeners"))
-    {
-        found.place = format!("listener {}", listener.text("name"));
+    let configs = dump.list("configs").iter();
+    for listener in configs.flat_map(|config| config.list("dynamic_listeners")) {
+        findings.place = format!("listener {}", listener.text("name"));
         if listener.has("error_state") {
             let cause = harmless(listener.text("error_state.details"));
-            found.error(
+            findings.error(
                 "update-rejected",
                 format!("Envoy refused its latest update, and keeps the one before: {cause}"),
                 "correct that; Envoy's log names a wrong setting of the filter",
             );
         } else if listener.has(WARMING) {
-            found.warn(
+            findings.warn(
                 "not-checked",
                 "an update is waiting for its routes, its module or a secret",
                 "check again once it is active",
             );
         }
     }
-    Ok(found)
+    Ok(findings)
 }

@@ -1,8 +1,12 @@
-//! A YAML or JSON value, read and changed as the protobuf message it stands for.
+//! A YAML or JSON value, read and changed as the protobuf message that it stands for.
+//!
+//! Envoy takes many spellings of one thing, and this is the one place that knows them.
 
 use std::time::Duration;
 
-use serde_norway::Value;
+use serde_norway::{Mapping, Value};
+
+use super::enums;
 
 static ABSENT: Value = Value::Null;
 
@@ -14,13 +18,12 @@ pub trait Message {
     /// Creates the field, and those above it, if absent.
     fn at_mut(&mut self, path: &str) -> &mut Value;
     fn unset(&mut self, field: &str);
-    /// Envoy takes a lone message for a list of one.
-    fn list(&self, path: &str) -> &[Value];
-    fn list_mut(&mut self, path: &str) -> &mut Vec<Value>;
     /// This value and all below it.
-    fn descendants(&self) -> Vec<&Value>;
+    fn descendants(&self) -> impl Iterator<Item = &Value>;
     /// Calls `change` on each mapping at or below this value, innermost first.
     fn visit_mut(&mut self, change: &mut dyn FnMut(&mut Value));
+    /// The type of an `Any`, such as `envoy.extensions.filters.http.router.v3.Router`.
+    fn type_name(&self) -> &str;
 
     fn has(&self, path: &str) -> bool {
         !self.at(path).is_null()
@@ -30,9 +33,37 @@ pub trait Message {
         *self.at_mut(path) = value.into();
     }
 
-    /// Empty if absent.
+    fn list(&self, path: &str) -> &[Value] {
+        items(self.at(path))
+    }
+
+    /// Makes the field a list, if it is absent or a lone message.
+    fn list_mut(&mut self, path: &str) -> &mut Vec<Value> {
+        let field = self.at_mut(path);
+        if !field.is_sequence() {
+            *field = items(field).to_vec().into();
+        }
+        field.as_sequence_mut().expect("just made a sequence")
+    }
+
+    /// The items of a list, with no change to how it is written.
+    fn items_mut(&mut self, path: &str) -> &mut [Value] {
+        match self.has(path).then(|| self.at_mut(path)) {
+            Some(Value::Sequence(items)) => items,
+            Some(lone) => std::slice::from_mut(lone),
+            None => &mut [],
+        }
+    }
+
+    /// Empty if absent. An enum needs `variant`.
     fn text(&self, path: &str) -> &str {
         self.at(path).as_str().unwrap_or_default()
+    }
+
+    /// The name of an enum's value in upper case, however it is written. Its default if absent.
+    fn variant(&self, path: &str) -> &'static str {
+        let field = path.rsplit('.').next().unwrap_or_default();
+        enums::variant(field, self.at(path)).unwrap_or_default()
     }
 
     /// Whether a list of header names has this one.
@@ -42,105 +73,69 @@ pub trait Message {
     }
 
     fn flag(&self, path: &str) -> bool {
-        self.at(path)
-            .as_bool()
-            .unwrap_or_else(|| self.text(path) == "true")
+        *self.at(path) == true || self.text(path) == "true"
     }
 
     fn number(&self, path: &str) -> Option<u64> {
-        self.at(path)
-            .as_u64()
-            .or_else(|| self.text(path).parse().ok())
+        number(self.at(path))
     }
 
     fn duration(&self, path: &str) -> Option<Duration> {
-        let value = self.at(path);
-        if value.is_mapping() {
-            let part = |name| value.number(name).unwrap_or(0);
-            let nanos = Duration::from_nanos(part("nanos"));
-            return Duration::from_secs(part("seconds")).checked_add(nanos);
-        }
-        Duration::try_from_secs_f64(value.as_str()?.strip_suffix('s')?.parse().ok()?).ok()
+        duration(self.at(path))
     }
 
-    /// The type of an `Any`, such as `envoy.extensions.filters.http.router.v3.Router`.
-    fn type_name(&self) -> &str;
-
     /// Every `Any` of one type at or below this value, however it is wrapped.
-    fn find_all(&self, type_suffix: &str) -> Vec<&Value> {
-        let mut found = self.descendants();
-        found.retain(|value| value.type_name().ends_with(type_suffix));
-        found
+    fn find_all<'a>(&'a self, type_suffix: &'static str) -> impl Iterator<Item = &'a Value> {
+        self.descendants()
+            .filter(move |part| part.type_name().ends_with(type_suffix))
+    }
+
+    fn contains_type(&self, type_suffix: &'static str) -> bool {
+        self.find_all(type_suffix).next().is_some()
     }
 }
 
 impl Message for Value {
     fn at(&self, path: &str) -> &Value {
-        path.split('.').fold(self, |message, field| {
-            let fields = if is_typed_struct(message) {
-                &message["value"]
-            } else {
-                message
-            };
-            fields
-                .get(field)
-                .or_else(|| fields.get(camel_case(field)))
-                .unwrap_or(&ABSENT)
-        })
+        path.split('.').fold(self, field)
     }
 
     fn at_mut(&mut self, path: &str) -> &mut Value {
-        path.split('.').fold(self, |message, field| {
+        path.split('.').fold(self, |message, name| {
             let fields = fields_mut(message);
-            let field = spelling(fields, field);
-            &mut fields[field]
+            let key = entry(fields, name).map_or(name.into(), |(key, _)| key.clone());
+            fields.entry(key).or_insert(Value::Null)
         })
     }
 
-    fn unset(&mut self, field: &str) {
+    fn unset(&mut self, name: &str) {
         if self.is_mapping() {
-            let fields = fields_mut(self);
-            let field = spelling(fields, field);
-            fields
-                .as_mapping_mut()
-                .map(|fields| fields.shift_remove(field));
+            fields_mut(self).retain(|key, _| !is_spelling_of(key, name));
         }
     }
 
-    fn list(&self, path: &str) -> &[Value] {
-        match self.at(path) {
-            Value::Null => &[],
-            Value::Sequence(items) => items,
-            lone => std::slice::from_ref(lone),
-        }
-    }
-
-    fn list_mut(&mut self, path: &str) -> &mut Vec<Value> {
-        if !self.at(path).is_sequence() {
-            let items = self.list(path).to_vec();
-            self.set(path, items);
-        }
-        self.at_mut(path)
-            .as_sequence_mut()
-            .expect("just made a sequence")
-    }
-
-    fn descendants(&self) -> Vec<&Value> {
-        let children: Vec<_> = match self {
-            Value::Sequence(items) => items.iter().collect(),
-            Value::Mapping(fields) => fields.values().collect(),
-            _ => Vec::new(),
-        };
-        std::iter::once(self)
-            .chain(children.into_iter().flat_map(Value::descendants))
-            .collect()
+    fn descendants(&self) -> impl Iterator<Item = &Value> {
+        let mut unvisited = vec![self];
+        std::iter::from_fn(move || {
+            let value = unvisited.pop()?;
+            let first_child = unvisited.len();
+            match value {
+                Value::Sequence(items) => unvisited.extend(items),
+                Value::Mapping(fields) => unvisited.extend(fields.values()),
+                _ => {}
+            }
+            unvisited[first_child..].reverse();
+            Some(value)
+        })
     }
 
     fn visit_mut(&mut self, change: &mut dyn FnMut(&mut Value)) {
         match self {
-            Value::Sequence(items) => items.iter_mut().for_each(|it| it.visit_mut(change)),
+            Value::Sequence(items) => items.iter_mut().for_each(|item| item.visit_mut(change)),
             Value::Mapping(fields) => {
-                fields.values_mut().for_each(|it| it.visit_mut(change));
+                fields
+                    .values_mut()
+                    .for_each(|field| field.visit_mut(change));
                 change(self);
             }
             _ => {}
@@ -148,73 +143,84 @@ impl Message for Value {
     }
 
     fn type_name(&self) -> &str {
-        let field = if is_typed_struct(self) {
-            spelling(self, "type_url")
+        let name = if is_typed_struct(self) {
+            "type_url"
         } else {
-            "@type".into()
+            "@type"
         };
-        self[field]
-            .as_str()
-            .and_then(|url| url.rsplit('/').next())
-            .unwrap_or_default()
+        let url = own_field(self, name).as_str().unwrap_or_default();
+        url.rsplit('/').next().unwrap_or_default()
     }
 }
 
-/// A duration as protobuf writes it.
-pub fn seconds(duration: Duration) -> String {
-    format!("{}s", duration.as_secs_f64())
+/// One field, whose name may have dots. Null if absent.
+pub fn field<'a>(message: &'a Value, name: &str) -> &'a Value {
+    own_field(unwrapped(message), name)
 }
 
-/// Whether two messages are equal, whatever their field order and spelling.
-pub fn same(left: &Value, right: &Value) -> bool {
-    match (left, right) {
-        (Value::Mapping(left), Value::Mapping(right)) => {
-            let name = |key: &Value| key.as_str().map(camel_case);
-            left.len() == right.len()
-                && left.iter().all(|(key, value)| {
-                    right
-                        .iter()
-                        .any(|(other, twin)| name(key) == name(other) && same(value, twin))
-                })
-        }
-        (Value::Sequence(left), Value::Sequence(right)) => {
-            left.len() == right.len() && left.iter().zip(right).all(|(a, b)| same(a, b))
-        }
-        _ => left == right,
+/// The mapping that has a message's fields.
+pub fn unwrapped(message: &Value) -> &Value {
+    match is_typed_struct(message) {
+        true => &message["value"],
+        false => message,
     }
+}
+
+/// Envoy takes a lone message for a list of one.
+pub fn items(list: &Value) -> &[Value] {
+    match list {
+        Value::Null => &[],
+        Value::Sequence(items) => items,
+        lone => std::slice::from_ref(lone),
+    }
+}
+
+pub fn number(value: &Value) -> Option<u64> {
+    value.as_u64().or_else(|| value.as_str()?.parse().ok())
+}
+
+pub fn duration(value: &Value) -> Option<Duration> {
+    if value.is_mapping() {
+        let part = |name| value.number(name).unwrap_or(0);
+        let nanos = Duration::from_nanos(part("nanos"));
+        return Duration::from_secs(part("seconds")).checked_add(nanos);
+    }
+    Duration::try_from_secs_f64(value.as_str()?.strip_suffix('s')?.parse().ok()?).ok()
+}
+
+/// Whether a key is this name, in snake_case or in camelCase.
+pub fn is_spelling_of(key: &Value, name: &str) -> bool {
+    fn camel_case(name: &str) -> impl Iterator<Item = u8> {
+        let mut letters = name.bytes();
+        std::iter::from_fn(move || match letters.next()? {
+            b'_' => letters.next().map(|letter| letter.to_ascii_uppercase()),
+            letter => Some(letter),
+        })
+    }
+    matches!(key, Value::String(key) if camel_case(key).eq(camel_case(name)))
+}
+
+fn entry<'a>(fields: &'a Mapping, name: &str) -> Option<(&'a Value, &'a Value)> {
+    fields.iter().find(|(key, _)| is_spelling_of(key, name))
+}
+
+fn own_field<'a>(mapping: &'a Value, name: &str) -> &'a Value {
+    let entry = mapping.as_mapping().and_then(|fields| entry(fields, name));
+    entry.map_or(&ABSENT, |(_, value)| value)
 }
 
 fn is_typed_struct(message: &Value) -> bool {
-    message["@type"]
-        .as_str()
-        .is_some_and(|url| url.ends_with(".TypedStruct"))
+    let url = own_field(message, "@type").as_str();
+    url.is_some_and(|url| url.ends_with(".TypedStruct"))
 }
 
-fn fields_mut(message: &mut Value) -> &mut Value {
-    let fields = if is_typed_struct(message) {
-        &mut message["value"]
-    } else {
-        message
+fn fields_mut(message: &mut Value) -> &mut Mapping {
+    let fields = match is_typed_struct(message) {
+        true => &mut message["value"],
+        false => message,
     };
     if !fields.is_mapping() {
-        *fields = Value::Mapping(Default::default());
+        *fields = Mapping::new().into();
     }
-    fields
-}
-
-fn spelling(fields: &Value, field: &str) -> String {
-    Some(camel_case(field))
-        .filter(|camel| fields.get(camel).is_some())
-        .unwrap_or(field.into())
-}
-
-fn camel_case(field: &str) -> String {
-    let mut words = field.split('_');
-    let mut camel = words.next().unwrap_or_default().to_owned();
-    for word in words {
-        let mut letters = word.chars();
-        camel.extend(letters.next().map(|first| first.to_ascii_uppercase()));
-        camel.extend(letters);
-    }
-    camel
+    fields.as_mapping_mut().expect("just made a mapping")
 }

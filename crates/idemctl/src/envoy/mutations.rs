@@ -5,8 +5,6 @@ use serde_norway::Value;
 
 use super::message::Message;
 
-pub const OVERWRITE: &str = "OVERWRITE_IF_EXISTS_OR_ADD";
-
 /// Those that a connection manager applies before it routes.
 pub fn early(manager: &Value) -> impl Iterator<Item = &Value> {
     let extensions = manager.list("early_header_mutation_extensions").iter();
@@ -16,8 +14,9 @@ pub fn early(manager: &Value) -> impl Iterator<Item = &Value> {
 /// Those of requests at or below `owner`, in filters and in their settings for a route.
 pub fn of_requests(owner: &Value) -> impl Iterator<Item = &Value> {
     let lists = ["request_mutations", "request_headers_mutations"];
-    let parts = owner.descendants().into_iter();
-    parts.flat_map(move |part| lists.into_iter().flat_map(|list| part.list(list)))
+    owner
+        .descendants()
+        .flat_map(move |part| lists.into_iter().flat_map(|list| part.list(list)))
 }
 
 /// Whether an entry of a list such as `headers_to_add` is for this header.

@@ -1,10 +1,9 @@
 //! Where a config loads our module, and with which settings.
 
-use idempotency_core::config::{ConfigError, Module, Role};
+use idempotency_core::config::{Module, Role};
 use serde_norway::Value;
 
 use super::message::Message;
-use crate::settings::Settings;
 
 pub const HOLD_FLAG: &str = "allow_on_headers_stop_iteration";
 pub const HOST_ENV_KEYS: &str = "vm_config.environment_variables.host_env_keys";
@@ -23,67 +22,75 @@ pub struct Plugin<'a> {
 impl<'a> Plugin<'a> {
     /// Every use of the module at or below `value`, however it is wrapped.
     pub fn find_all(value: &'a Value) -> Vec<Self> {
-        let parts = value.descendants().into_iter();
-        parts
-            .flat_map(|it| Self::at(it).into_iter().chain(Self::listed_in(it)))
-            .collect()
+        let parts = value.descendants().filter(|part| part.is_mapping());
+        let plugins = |part| Self::at(part).into_iter().chain(Self::listed_in(part));
+        parts.flat_map(plugins).collect()
+    }
+
+    /// The first at or below `value` that has this role.
+    pub fn find(value: &'a Value, role: Role) -> Option<Self> {
+        Self::find_all(value)
+            .into_iter()
+            .find(|plugin| plugin.role() == role)
+    }
+
+    pub fn is_in(value: &Value) -> bool {
+        !Plugin::find_all(value).is_empty()
     }
 
     /// Those of an `EnvoyExtensionPolicy`.
-    fn listed_in(policy: &'a Value) -> impl Iterator<Item = Self> {
-        let lists = [
+    fn listed_in(policy: &'a Value) -> Vec<Self> {
+        let mut plugins = Vec::new();
+        if policy.text("kind") != "EnvoyExtensionPolicy" {
+            return plugins;
+        }
+        for (module, list) in [
             (Module::Wasm, "spec.wasm"),
             (Module::Native, "spec.dynamic_module"),
-        ];
-        let lists = lists
-            .into_iter()
-            .filter(|_| policy["kind"] == "EnvoyExtensionPolicy");
-        let entries =
-            lists.flat_map(|(module, list)| policy.list(list).iter().map(move |it| (module, it)));
-        entries
-            .filter(|it| is_ours(it.1, it.1))
-            .map(|(module, config)| Self {
-                module,
-                config,
-                settings: config
-                    .get("config")
-                    .and_then(|it| serde_json::to_string(it).ok())
-                    .unwrap_or_default(),
-            })
+        ] {
+            let entries = policy.list(list).iter();
+            plugins.extend(
+                entries.filter_map(|entry| Self::new(module, entry, entry, &entry["config"])),
+            );
+        }
+        plugins
     }
 
     pub fn at(value: &'a Value) -> Option<Self> {
-        let module = match value.type_name().ends_with(".DynamicModuleFilter") {
-            true => Module::Native,
-            false => Module::Wasm,
+        let (config, settings) = match (value.type_name(), value.text("kind")) {
+            (name, _) if name.ends_with(".DynamicModuleFilter") => {
+                return Self::new(
+                    Module::Native,
+                    value,
+                    value,
+                    &value.at("filter_config")["value"],
+                );
+            }
+            (name, _) if name.ends_with(".wasm.v3.Wasm") => (
+                value.at("config"),
+                &value.at("config.configuration")["value"],
+            ),
+            (_, "WasmPlugin") => (value.at("spec"), value.at("spec.plugin_config")),
+            (_, "TrafficExtension") if value.has("spec.wasm") => {
+                (value.at("spec.wasm"), value.at("spec.wasm.plugin_config"))
+            }
+            _ => return None,
         };
-        let (config, settings) = if module == Module::Native {
-            (value, &value.at("filter_config")["value"])
-        } else if value.text("kind") == "WasmPlugin" {
-            (value.at("spec"), value.at("spec.plugin_config"))
-        } else if value.text("kind") == "TrafficExtension" && value.has("spec.wasm") {
-            (value.at("spec.wasm"), value.at("spec.wasm.plugin_config"))
-        } else if value.type_name().ends_with(".wasm.v3.Wasm") {
-            let configuration = value.at("config.configuration");
-            (value.at("config"), &configuration["value"])
-        } else {
-            return None;
-        };
+        Self::new(Module::Wasm, value, config, settings)
+    }
+
+    /// `None` if it is some other module.
+    fn new(module: Module, owner: &Value, config: &'a Value, settings: &Value) -> Option<Self> {
         let settings = match settings {
             Value::Null => String::new(),
             Value::String(text) => text.clone(),
             fields => serde_json::to_string(fields).ok()?,
         };
-        is_ours(value, config).then_some(Self {
+        is_ours(owner, config).then_some(Self {
             module,
             config,
             settings,
         })
-    }
-
-    /// `None` for a role other than `filter`.
-    pub fn parse(&self) -> Result<Option<Settings>, ConfigError> {
-        Settings::parse_for(self.module, &self.settings)
     }
 
     /// Also known when other settings are wrong.
@@ -96,33 +103,18 @@ impl<'a> Plugin<'a> {
     }
 
     pub fn gets_variable(&self, name: &str) -> bool {
+        let lists = ["env.host_keys", HOST_ENV_KEYS, "vm_config.env"];
+        let mut listed = lists.iter().flat_map(|list| self.config.list(list));
+        let fixed = self.config.at("vm_config.environment_variables.key_values");
         self.module == Module::Native
-            || self
-                .config
-                .list("env.host_keys")
-                .iter()
-                .any(|key| key == name)
-            || self
-                .config
-                .list(HOST_ENV_KEYS)
-                .iter()
-                .any(|key| key == name)
-            || self
-                .config
-                .at("vm_config.environment_variables.key_values")
-                .get(name)
-                .is_some()
-            || self
-                .config
-                .list("vm_config.env")
-                .iter()
-                .any(|env| env.text("name") == name)
+            || listed.any(|entry| entry == name || entry.text("name") == name)
+            || fixed.get(name).is_some()
     }
 }
 
 /// Whether an entry of a chain's `filters` is the native module's guard.
 pub fn is_guard(filter: &Value) -> bool {
-    let mut modules = filter.find_all(".DynamicModuleNetworkFilter").into_iter();
+    let mut modules = filter.find_all(".DynamicModuleNetworkFilter");
     modules.any(|config| is_ours(config, config))
 }
 

@@ -1,11 +1,14 @@
 //! What an Envoy gets by discovery, put where a static config would have it.
 
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use serde_norway::Value;
+use serde_norway::{Mapping, Value};
 
+use super::File;
+use super::bootstrap::{CLUSTERS, LISTENERS};
+use super::listeners::MANAGER;
 use super::message::Message;
-use super::{CLUSTERS, File, LISTENERS, MANAGER};
 
 pub const LISTENER_TYPE: &str = "type.googleapis.com/envoy.config.listener.v3.Listener";
 /// Marks a bootstrap or a cluster that stands in for one that is in some other file.
@@ -17,23 +20,10 @@ pub struct Discovered {
     /// The file that they are in, as the bootstrap names it.
     pub listener_file: Option<String>,
     clusters: Option<Vec<Value>>,
-    tables: Vec<Value>,
-    extensions: Vec<Value>,
+    tables: HashMap<String, Value>,
+    extensions: HashMap<String, Value>,
     /// Every listener and route table is here.
     is_complete: bool,
-}
-
-/// The listeners of a file for LDS, or `None` if it is no file for any discovery service.
-pub fn listeners_in(document: &Value) -> Option<Vec<Value>> {
-    document
-        .as_mapping()?
-        .contains_key("resources")
-        .then(|| resources(document, ".Listener"))
-}
-
-fn resources(document: &Value, kind: &str) -> Vec<Value> {
-    let all = document.at("resources").find_all(kind);
-    all.into_iter().cloned().collect()
 }
 
 /// For a file of listeners alone.
@@ -48,61 +38,86 @@ pub fn assumed_bootstrap() -> Value {
 /// The same, with a cluster for each of its internal listeners, under that listener's name.
 pub fn with_assumed_clusters(listeners: &[Value]) -> Value {
     let mut bootstrap = assumed_bootstrap();
-    for listener in listeners.iter().filter(|it| it.has("internal_listener")) {
+    for listener in listeners
+        .iter()
+        .filter(|listener| listener.has("internal_listener"))
+    {
+        let name = listener.text("name");
         let cluster = bootstrap.list_mut(CLUSTERS).push_mut(Value::Null);
         cluster.set(ASSUMED, true);
-        cluster.set("name", listener.text("name"));
+        cluster.set("name", name);
         let address = cluster.at_mut("load_assignment.endpoints.lb_endpoints.endpoint.address");
-        address.set(
-            "envoy_internal_address.server_listener_name",
-            listener.text("name"),
-        );
+        address.set("envoy_internal_address.server_listener_name", name);
     }
     bootstrap
 }
 
-/// A config source's path, and what is in that file. The path is Envoy's, so the file is also
-/// looked for beside the one that names it.
-fn read(source: &Value, near: &Path) -> Option<(String, Value)> {
-    let named = [source.text("path_config_source.path"), source.text("path")];
-    let path = Path::new(named.into_iter().find(|it| !it.is_empty())?);
-    let folder = near.parent()?;
+/// The file that a config source names. Empty if it names none.
+fn path_of(source: &Value) -> &str {
+    let path = source.at("path_config_source.path").as_str();
+    path.unwrap_or(source.text("path"))
+}
+
+/// Where a file is, and its resources of one type. The path is Envoy's, so the file is also looked
+/// for beside the one that names it.
+fn read(path: &str, kind: &'static str, near: &Path) -> Option<(String, Vec<Value>)> {
+    let (path, folder) = (Path::new(path), near.parent()?);
     let places = [
         path.into(),
         folder.join(path),
         folder.join(path.file_name()?),
     ];
-    let place = places.into_iter().find(|it| it.is_file())?;
+    let place = places.into_iter().find(|place| place.is_file())?;
     let file = File::read(&place).inspect_err(|error| eprintln!("warning: {error:#}"));
-    Some((place.display().to_string(), file.ok()?.documents.pop()?))
+    let document = file.ok()?.documents.pop()?;
+    let resources = document.at("resources").find_all(kind).cloned().collect();
+    Some((place.display().to_string(), resources))
+}
+
+fn by_name(resources: impl IntoIterator<Item = Value>) -> HashMap<String, Value> {
+    let named = |resource: Value| (resource.text("name").into(), resource);
+    resources.into_iter().map(named).collect()
 }
 
 impl Discovered {
     /// From the files that a bootstrap at `near` names, and those that `listeners` do.
     pub fn of_files(bootstrap: &Value, listeners: Vec<Value>, near: &Path) -> Self {
-        let source = |name| read(bootstrap.at("dynamic_resources").at(name), near);
-        let mut found = Self {
-            clusters: source("cds_config").map(|it| resources(&it.1, ".v3.Cluster")),
-            listeners,
-            ..Self::default()
+        let source = |name, kind| {
+            read(
+                path_of(bootstrap.at("dynamic_resources").at(name)),
+                kind,
+                near,
+            )
         };
-        if let Some((path, file)) = source("lds_config") {
-            (found.listeners, found.listener_file) = (resources(&file, ".Listener"), Some(path));
-        }
-        let all = bootstrap.list(LISTENERS).iter().chain(&found.listeners);
+        let (listener_file, from_file) = source("lds_config", ".Listener").unzip();
+        let listeners = from_file.unwrap_or(listeners);
+        let all = bootstrap.list(LISTENERS).iter().chain(&listeners);
         let managers = all.flat_map(|listener| listener.find_all(MANAGER));
-        let files = managers.filter_map(|it| read(it.at("rds.config_source"), near));
-        found.tables = (files.flat_map(|it| resources(&it.1, ".RouteConfiguration"))).collect();
-        found
+        let paths: BTreeSet<_> = managers
+            .map(|manager| path_of(manager.at("rds.config_source")))
+            .collect();
+        let files = paths
+            .iter()
+            .filter_map(|path| read(path, ".RouteConfiguration", near));
+        Self {
+            tables: by_name(files.flat_map(|(_, tables)| tables)),
+            clusters: source("cds_config", ".v3.Cluster").map(|(_, clusters)| clusters),
+            listeners,
+            listener_file,
+            ..Self::default()
+        }
     }
 
     /// From the admin interface's `/config_dump`.
     pub fn of_dump(dump: &Value, listener_states: &[&str]) -> Self {
-        let parts = |list: &str, fields: &[&str]| {
-            let entries = dump.list("configs").iter().flat_map(|it| it.list(list));
+        let parts = |list: &str, fields: &[&str]| -> Vec<Value> {
+            let entries = dump
+                .list("configs")
+                .iter()
+                .flat_map(|config| config.list(list));
             let first = |entry: &Value| {
-                let mut parts = fields.iter().map(|it| entry.at(it));
-                parts.find(|it| !it.is_null()).cloned()
+                let field = fields.iter().find(|field| entry.has(field))?;
+                Some(entry.at(field).clone())
             };
             entries.filter_map(first).collect()
         };
@@ -110,15 +125,14 @@ impl Discovered {
             listeners: parts("dynamic_listeners", listener_states),
             listener_file: None,
             clusters: Some(parts("dynamic_active_clusters", &["cluster"])),
-            tables: parts("dynamic_route_configs", &["route_config"]),
-            extensions: parts("ecds_filters", &["ecds_filter"]),
+            tables: by_name(parts("dynamic_route_configs", &["route_config"])),
+            extensions: by_name(parts("ecds_filters", &["ecds_filter"])),
             is_complete: true,
         }
     }
 
     /// The whole config, with a connection manager's discovered routes beside its `rds`.
-    pub fn join(&self, bootstrap: &Value) -> Value {
-        let mut whole = bootstrap.clone();
+    pub fn join(&self, mut whole: Value) -> Value {
         whole.list_mut(LISTENERS).extend_from_slice(&self.listeners);
         whole
             .list_mut(CLUSTERS)
@@ -136,17 +150,14 @@ impl Discovered {
 
     /// Fills in the route tables and extensions that are named at or below `part`.
     pub fn resolve(&self, part: &mut Value) {
-        let named =
-            |list: &[Value], name: &Value| list.iter().find(|it| it["name"] == *name).cloned();
         part.visit_mut(&mut |part| {
-            if part.has("rds.route_config_name") {
-                let empty = self.is_complete.then(|| Value::Mapping(Default::default()));
-                let table = named(&self.tables, part.at("rds.route_config_name")).or(empty);
-                table
-                    .into_iter()
-                    .for_each(|it| part.set("route_config", it));
+            if let Some(name) = part.at("rds.route_config_name").as_str() {
+                let empty = self.is_complete.then(|| Mapping::new().into());
+                if let Some(table) = self.tables.get(name).cloned().or(empty) {
+                    part.set("route_config", table);
+                }
             } else if part.has("config_discovery")
-                && let Some(extension) = named(&self.extensions, &part["name"])
+                && let Some(extension) = self.extensions.get(part.text("name"))
             {
                 part.set("typed_config", extension.at("typed_config").clone());
             }

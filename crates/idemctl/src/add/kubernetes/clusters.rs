@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use serde_norway::Value;
 
-use super::Plan;
 use super::workloads::{Workload, pod_port};
 use crate::envoy::message::Message;
 use crate::resources::{Resource, Resources, selects};
@@ -12,30 +11,28 @@ use crate::resources::{Resource, Resources, selects};
 const DOMAIN: &str = "svc.cluster.local";
 
 /// For a name like `outbound|80|v1|orders.shop.svc.cluster.local`.
-pub fn of_istio(plan: &Plan, workload: &Workload, cluster: &str) -> BTreeSet<String> {
+pub fn of_istio(input: &Resources, workload: &Workload, cluster: &str) -> BTreeSet<String> {
     let ["outbound", port, _, host] = cluster.split('|').collect::<Vec<_>>()[..] else {
         return BTreeSet::new();
     };
     if !workload.is_gateway {
-        return BTreeSet::from_iter(inbound(plan, workload, port, host));
+        return BTreeSet::from_iter(inbound(input, workload, port, host));
     }
-    let rules = plan.input.all("DestinationRule");
+    let rules = input.all("DestinationRule");
     let rules = rules.filter(|rule| full_host(rule.text("spec.host"), rule.namespace()) == host);
     let subsets = rules.flat_map(|rule| rule.list("spec.subsets"));
     let subsets = subsets.map(|subset| subset.text("name")).chain([""]);
     let own: BTreeSet<_> = subsets.map(|name| outbound(port, name, host)).collect();
-    let splits = splits(&plan.input).filter(|split| !split.is_disjoint(&own));
+    let splits = splits(input).filter(|split| !split.is_disjoint(&own));
     splits.flatten().chain(own.iter().cloned()).collect()
 }
 
 /// A sidecar's own cluster, if this port of this Service leads to it.
-fn inbound(plan: &Plan, workload: &Workload, port: &str, host: &str) -> Option<String> {
-    let mut services = plan.input.all("Service");
-    let service =
-        services.find(|service| full_host(service.name(), service.namespace()) == host)?;
+fn inbound(input: &Resources, workload: &Workload, port: &str, host: &str) -> Option<String> {
+    let service = service(input, host)?;
     let is_its = service.namespace() == workload.namespace
         && selects(service.at("spec.selector"), &workload.pod_labels);
-    let port = pod_port(plan, service, port.parse().ok()?).ok()?;
+    let port = pod_port(input, service, port.parse().ok()?).ok()?;
     is_its.then(|| format!("inbound|{port}||"))
 }
 
@@ -61,11 +58,13 @@ fn splits<'a>(input: &'a Resources) -> impl Iterator<Item = BTreeSet<String>> + 
     of_istio.chain(standard)
 }
 
-fn only_port(input: &Resources, host: &str) -> Option<u64> {
+fn service<'a>(input: &Resources<'a>, host: &str) -> Option<&'a Value> {
     let mut services = input.all("Service");
-    let service =
-        services.find(|service| full_host(service.name(), service.namespace()) == host)?;
-    match service.list("spec.ports") {
+    services.find(|service| full_host(service.name(), service.namespace()) == host)
+}
+
+fn only_port(input: &Resources, host: &str) -> Option<u64> {
+    match service(input, host)?.list("spec.ports") {
         [only] => only.number("port"),
         _ => None,
     }
@@ -113,10 +112,8 @@ fn rules<'a>(input: &'a Resources) -> impl Iterator<Item = (String, BTreeSet<Bac
         rules.map(move |(index, rule)| {
             let (namespace, name) = (route.namespace(), route.name());
             let backends = rule.list("backend_refs").iter().map(backend).collect();
-            (
-                format!("httproute/{namespace}/{name}/rule/{index}"),
-                backends,
-            )
+            let cluster = format!("httproute/{namespace}/{name}/rule/{index}");
+            (cluster, backends)
         })
     })
 }

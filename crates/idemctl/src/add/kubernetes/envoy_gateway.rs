@@ -8,21 +8,25 @@ use idempotency_core::model::caller::names;
 use serde_json::json;
 use serde_norway::Value;
 
-use super::wiring::{self, Wiring};
-use super::{Plan, Source, clusters, envoy_proxy, resource, servers, template};
+use super::patched::{self, Wiring};
+use super::plan::{Plan, Source, labelled, resource};
+use super::{clusters, envoy_proxy};
 use crate::add::lookups;
-use crate::add::parts::{self, Parts};
 use crate::add::settings::{self, Object};
+use crate::envoy::bootstrap::{Bootstrap, CLUSTERS, LISTENERS};
 use crate::envoy::message::Message;
 use crate::envoy::plugin::Plugin;
+use crate::envoy::text;
 use crate::envoy::xds::LISTENER_TYPE;
-use crate::envoy::{PART_LABEL, yaml};
 use crate::exit::Exit;
-use crate::resources::{ENVOY_GATEWAY, Resource};
+use crate::resources::{self, ENVOY_GATEWAY, Resource, is_whole_gateway};
+use crate::settings::Settings;
+use crate::wiring::{filters, origin, template};
 
+const KIND: &str = "EnvoyPatchPolicy";
 const CLUSTER_TYPE: &str = "type.googleapis.com/envoy.config.cluster.v3.Cluster";
 
-/// A filter chain: its xDS listener, and its route table.
+/// A filter chain, by the names of its xDS listener and its route table.
 struct Chain {
     listener: String,
     table: String,
@@ -33,162 +37,118 @@ pub fn protect(plan: &mut Plan, gateway: &Value, class: &Value) -> Result<()> {
     if chains.is_empty() {
         return Ok(());
     }
-    let mut clients = plan.input.policies("ClientTrafficPolicy", gateway);
-    if let Some(policy) = clients.find(|it| it.has("spec.http3")) {
-        return Err(Exit::Refused.because(format!(
-            "{} turns on HTTP/3, whose listener add does not protect; remove its http3",
-            policy.label()
-        )));
-    }
-    let (namespace, stem) = (
-        gateway.namespace(),
-        format!("idempotency-{}", gateway.name()),
-    );
-    let names = ["wiring", "filter"].map(|part| format!("{stem}-{part}"));
-    let [old_wiring, old_filter] = names
-        .each_ref()
-        .map(|it| plan.input.get("EnvoyPatchPolicy", namespace, it));
-    let mut others = plan
-        .input
-        .all("EnvoyExtensionPolicy")
-        .filter(|it| it.namespace() == namespace);
-    if let Some(other) = others.find(|it| !Plugin::find_all(it).is_empty()) {
-        bail!(
-            "{} has the filter already, and a request must not meet two; delete it as you apply this, and leave it out of the input",
-            other.label()
-        );
-    }
-    let present = old_filter
-        .into_iter()
-        .flat_map(Plugin::find_all)
-        .find(|it| it.role() == Role::Filter);
-    let old = present
-        .map(|it| settings::object(&it.settings))
+    refuse_conflicts(plan, gateway)?;
+    let (namespace, name) = (gateway.namespace(), gateway.name());
+    let policy_name = |part: &str| format!("idempotency-{name}-{part}");
+    let present = |part| plan.input.get(KIND, namespace, &policy_name(part));
+    let added = resources::added_by(present("wiring").as_slice());
+    let added = Bootstrap::new(&added);
+    let filter = present("filter").and_then(|policy| Plugin::find(policy, Role::Filter));
+    let old = filter
+        .map(|filter| settings::object(&filter.settings))
         .transpose()?;
-    let mut settings = plan.settings(
-        &format!("{namespace}-{}", gateway.name()),
-        true,
-        old.as_ref(),
-    )?;
+    let mut settings = plan.settings(&format!("{namespace}-{name}"), true, old.as_ref())?;
     settings.remove("forward");
     name_caller(plan, gateway, old.as_ref(), &mut settings)?;
-    plan.notes
-        .extend(lookups::name_services(&mut settings, |cluster| {
-            clusters::of_envoy_gateway(&plan.input, cluster)
-        }));
-    let parsed = settings::parse(plan.args, &settings)?;
-    let variables = wiring::variables(plan.args, &settings)?;
+    let notes = lookups::name_services(&mut settings, |cluster| {
+        clusters::of_envoy_gateway(&plan.input, cluster)
+    });
+    plan.notes.extend(notes);
+    let parsed = plan.review(old.as_ref(), &settings, &added, '/')?;
+    envoy_proxy::prepare(plan, gateway, class, &parsed.variables())?;
+
     let path = match plan.source {
         Source::File(path) => path,
         Source::Image(_) => envoy_proxy::MOUNTED_MODULE,
     };
-    envoy_proxy::prepare(plan, gateway, class, &variables)?;
-
-    let (mut wiring, mut patches) = (Wiring::default(), Vec::new());
+    let (mut wiring, mut of_filter) = (Wiring::new(&added, &parsed), Vec::new());
     for chain in &chains {
-        let mut settings = settings.clone();
         if !plan.args.native && !plan.args.inline {
-            let name = Wiring::default().origin_name(&chain.table);
-            wiring::subscribe(wiring.add_origin(&name)?, &chain.table);
-            settings.insert("forward".into(), servers::forward(&name));
+            let origin = wiring.add_origin(&chain.table, patched::subscription(&chain.table), &[]);
+            settings.insert("forward".into(), origin::forward(&origin));
         }
-        patches.extend(chain.patches(plan, path, &settings, &variables)?);
+        of_filter.extend(chain.patches(plan, path, &settings::parse(plan.args, &settings)?));
     }
-    let added = |kind: &str| {
-        let all = old_wiring
-            .into_iter()
-            .flat_map(|it| it.list("spec.json_patches"));
-        all.filter(|it| it.text("type") == kind)
-            .map(|it| it.at("operation.value").clone())
-            .collect()
-    };
-    let present = Wiring {
-        listeners: added(LISTENER_TYPE),
-        clusters: added(CLUSTER_TYPE),
-    };
-    plan.warn(old.as_ref(), &settings, &present, '/')?;
-    plan.notes.extend(wiring.spare_origins(&present, &parsed));
-    wiring.add_store(plan.args, path, &present)?;
-    let add = |kind: &'static str| {
-        move |part: Value| {
-            template(
-                "{type: $0, name: $1, operation: {op: add, path: '', value: $2}}",
-                &[kind.into(), part["name"].clone(), part],
-            )
-        }
-    };
-    let clusters = wiring.clusters.into_iter().map(add(CLUSTER_TYPE));
-    let hops: Vec<_> = clusters
-        .chain(wiring.listeners.into_iter().map(add(LISTENER_TYPE)))
-        .collect();
-    for (name, part, patches) in [(&names[0], "wiring", hops), (&names[1], "filter", patches)] {
-        if patches.is_empty() {
-            continue;
-        }
-        let spec = template(
-            "{targetRef: {group: gateway.networking.k8s.io, kind: Gateway, name: $0}, type: JSONPatch, jsonPatches: $1}",
-            &[gateway.name().into(), patches.into()],
-        );
-        let mut policy = resource(ENVOY_GATEWAY, "EnvoyPatchPolicy", (namespace, name), spec);
-        policy.at_mut("metadata.labels")[PART_LABEL] = part.into();
-        plan.resources.push(policy);
+    wiring.add_store(plan.args, path);
+    let mut of_wiring = Vec::new();
+    for (list, kind) in [(CLUSTERS, CLUSTER_TYPE), (LISTENERS, LISTENER_TYPE)] {
+        let parts = wiring.added.list(list).iter();
+        of_wiring
+            .extend(parts.map(|part| patch(kind, part.text("name"), ("path", ""), part.clone())));
     }
-    plan.notes.push(
-        "Envoy Gateway's own config must have extensionApis.enableEnvoyPatchPolicy: true".into(),
-    );
-    let tables: Vec<_> = chains.iter().map(|it| it.table.as_str()).collect();
+    plan.notes.extend(wiring.warning);
+    for (part, patches) in [("wiring", of_wiring), ("filter", of_filter)] {
+        if !patches.is_empty() {
+            let spec = "{targetRef: {group: gateway.networking.k8s.io, kind: Gateway, name: $0}, type: JSONPatch, jsonPatches: $1}";
+            let spec = template(spec, &[name.into(), patches.into()]);
+            let policy = resource((ENVOY_GATEWAY, KIND), namespace, &policy_name(part), spec);
+            plan.resources.push(labelled(policy, part));
+        }
+    }
+    let note = "Envoy Gateway's own config must have extensionApis.enableEnvoyPatchPolicy: true";
+    plan.notes.push(note.into());
+    let tables: Vec<_> = chains.iter().map(|chain| chain.table.as_str()).collect();
     let coverage = settings::coverage(&parsed, &tables.join(", "));
     plan.notes.push(format!("{}: {coverage}", gateway.label()));
     Ok(())
 }
 
+fn refuse_conflicts(plan: &Plan, gateway: &Value) -> Result<()> {
+    let clients = plan.input.policies("ClientTrafficPolicy", gateway);
+    if let Some(policy) = clients.iter().find(|policy| policy.has("spec.http3")) {
+        return Err(Exit::Refused.because(format!(
+            "{} turns on HTTP/3, whose listener add does not protect; remove its http3",
+            policy.label()
+        )));
+    }
+    let has_filter =
+        |policy: &&Value| policy.namespace() == gateway.namespace() && Plugin::is_in(policy);
+    if let Some(other) = plan.input.all("EnvoyExtensionPolicy").find(has_filter) {
+        bail!(
+            "{} has the filter already, and a request must not meet two; delete it as you apply this, and leave it out of the input",
+            other.label()
+        );
+    }
+    Ok(())
+}
+
 /// Listeners on one port share an xDS listener, and those without TLS share a route table too.
 fn chains(plan: &mut Plan, gateway: &Value) -> Vec<Chain> {
-    let configs = plan
-        .input
-        .all("ConfigMap")
-        .filter_map(|it| it["data"]["envoy-gateway.yaml"].as_str());
-    let configs: Vec<_> = configs.flat_map(yaml::parse).flatten().collect();
-    let by_port = configs
-        .iter()
-        .any(|it| it.lists_name("runtime_flags.enabled", "XDSNameSchemeV2"));
-    let listeners = gateway.list("spec.listeners");
-    let full = |it: &Value| {
-        format!(
-            "{}/{}/{}",
-            gateway.namespace(),
-            gateway.name(),
-            it.text("name")
-        )
-    };
+    let maps = plan.input.all("ConfigMap");
+    let texts = maps.filter_map(|map| map["data"]["envoy-gateway.yaml"].as_str());
+    let mut configs = texts.flat_map(text::parse);
+    let by_port =
+        configs.any(|config| config.lists_name("runtime_flags.enabled", "XDSNameSchemeV2"));
+    let (namespace, name, listeners) = (
+        gateway.namespace(),
+        gateway.name(),
+        gateway.list("spec.listeners"),
+    );
+    let full_name = |listener: &Value| format!("{namespace}/{name}/{}", listener.text("name"));
     let mut chains: Vec<Chain> = Vec::new();
     for listener in listeners {
-        let (port, protocol) = (
-            listener.number("port").unwrap_or_default(),
-            listener.text("protocol"),
-        );
+        let port = listener.number("port").unwrap_or_default();
+        let protocol = listener.text("protocol");
         if !["HTTP", "HTTPS"].contains(&protocol)
-            || !plan.chooses(&[listener.text("name").into(), port.to_string()])
+            || !plan.chooses(&[listener.text("name"), &port.to_string()])
         {
             continue;
         }
         let shares =
-            |it: &&Value| it.number("port") == Some(port) && it.text("protocol") == protocol;
-        let first = listeners.iter().find(shares).unwrap_or(listener);
-        let chain = Chain {
-            listener: if by_port {
+            |other: &&Value| other.number("port") == Some(port) && other["protocol"] == protocol;
+        let first = full_name(listeners.iter().find(shares).unwrap_or(listener));
+        let table = match protocol {
+            "HTTPS" => full_name(listener),
+            _ if by_port => format!("http-{port}"),
+            _ => first.clone(),
+        };
+        if chains.iter().all(|chain| chain.table != table) {
+            let listener = if by_port {
                 format!("tcp-{port}")
             } else {
-                full(first)
-            },
-            table: match protocol {
-                "HTTPS" => full(listener),
-                _ if by_port => format!("http-{port}"),
-                _ => full(first),
-            },
-        };
-        if chains.iter().all(|it| it.table != chain.table) {
-            chains.push(chain);
+                first
+            };
+            chains.push(Chain { listener, table });
         }
     }
     chains
@@ -206,12 +166,8 @@ fn name_caller(
     if settings.contains_key("caller") {
         return Ok(());
     }
-    let policies: Vec<_> = plan.input.policies("SecurityPolicy", gateway).collect();
-    let is_whole = |target: &&Value| {
-        target.text("kind") == "Gateway"
-            && target.text("name") == gateway.name()
-            && !target.has("section_name")
-    };
+    let policies = plan.input.policies("SecurityPolicy", gateway);
+    let is_whole = |target: &&Value| is_whole_gateway(target) && target["name"] == gateway.name();
     let own = policies.iter().find(|policy| {
         policy.namespace() == gateway.namespace() && policy.targets().iter().any(is_whole)
     });
@@ -234,12 +190,8 @@ fn name_caller(
             && (policy.flag("spec.api_key_auth.sanitize") || !places.all(is_credential))
     };
     let hidden = policies.iter().find(hides_key);
-    let hidden = hidden.map(|policy| {
-        (
-            *policy,
-            "leaves the filter no API key that it knows for one",
-        )
-    });
+    let no_key = "leaves the filter no API key that it knows for one";
+    let hidden = hidden.map(|policy| (*policy, no_key));
     let mut filters = plan.input.all("HTTPRouteFilter");
     let injector = filters.find(|filter| filter.has("spec.credential_injection"));
     let injector = injector.map(|filter| (filter, "gives every request the same credentials"));
@@ -260,55 +212,41 @@ fn name_caller(
 }
 
 impl Chain {
-    fn patches(
-        &self,
-        plan: &Plan,
-        path: &str,
-        settings: &Object,
-        variables: &[String],
-    ) -> Result<Vec<Value>> {
+    /// Those that put the filter, and what serves it, on this chain.
+    fn patches(&self, plan: &Plan, module: &str, settings: &Settings) -> Vec<Value> {
         let (guard, filters) = if plan.args.native {
-            wiring::native_filters(plan.args, path, settings)?
+            patched::native_filters(module, settings)
         } else {
-            let variables = variables.iter().map(String::as_str).collect();
-            let filter = Parts::load(path)?.filter(&settings::text(settings), variables)?;
-            (None, vec![parts::reader_for(&filter), filter])
+            let filter = filters::wasm(module, settings);
+            (None, vec![filters::reader(&filter), filter])
         };
-        let claims = yaml::parse(include_str!(
-            "../../../../../envoy/filters/name-claims.yaml"
-        ))?;
-        let manager = format!(
-            "..filters[?(@.typed_config.rds.route_config_name=='{}')]",
-            self.table
-        );
+        let claims = include_str!("../../../../../envoy/filters/name-claims.yaml");
+        let filters = [template(claims, &[])[0].clone()]
+            .into_iter()
+            .chain(filters);
+        let table = &self.table;
+        let manager = format!("..filters[?(@.typed_config.rds.route_config_name=='{table}')]");
         let router =
             format!("{manager}.typed_config.http_filters[?(@.name=='envoy.filters.http.router')]");
-        let before = |place: &str, filter: Value| {
-            let values = [
-                LISTENER_TYPE.into(),
-                self.listener.as_str().into(),
-                place.into(),
-                filter,
-            ];
-            template(
-                "{type: $0, name: $1, operation: {op: add, jsonPath: $2, value: $3}}",
-                &values,
-            )
-        };
-        let filters = [claims[0][0].clone()].into_iter().chain(filters);
-        let mut patches: Vec<_> = filters.map(|it| before(&router, it)).collect();
-        patches.extend(guard.map(|it| before(&manager, it)));
+        let add = |place, value| patch(LISTENER_TYPE, &self.listener, place, value);
+        let mut patches: Vec<_> = filters
+            .map(|filter| add(("jsonPath", &*router), filter))
+            .collect();
+        patches.extend(guard.map(|guard| add(("jsonPath", &manager), guard)));
         if plan.args.inline && !plan.args.native {
             // An inline body must fit in Envoy's buffer, which is 32 KiB here.
-            let size = 2 * settings::parse(plan.args, settings)?.config.largest_body() as u64;
-            let values = [
-                LISTENER_TYPE.into(),
-                self.listener.as_str().into(),
+            let size = 2 * settings.config.largest_body() as u64;
+            patches.push(add(
+                ("path", "/per_connection_buffer_limit_bytes"),
                 size.into(),
-            ];
-            let patch = "{type: $0, name: $1, operation: {op: add, path: /per_connection_buffer_limit_bytes, value: $2}}";
-            patches.push(template(patch, &values));
+            ));
         }
-        Ok(patches)
+        patches
     }
+}
+
+/// Adds a value to the xDS resource of this type and name, at a `path` or a `jsonPath`.
+fn patch(kind: &str, name: &str, (field, place): (&str, &str), value: Value) -> Value {
+    let patch = format!("{{type: $0, name: $1, operation: {{op: add, {field}: $2, value: $3}}}}");
+    template(&patch, &[kind.into(), name.into(), place.into(), value])
 }

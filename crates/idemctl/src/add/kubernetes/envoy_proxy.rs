@@ -1,51 +1,54 @@
 //! The `EnvoyProxy` of a `Gateway`: its bootstrap, and its pods' module and secrets.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 use serde_norway::Value;
 
-use super::{Plan, SECRET, Source, for_applying, resource, template};
-use crate::add::native;
-use crate::add::parts::Parts;
+use super::plan::{Plan, SECRET, Source, resource};
+use crate::envoy::bootstrap::{EXTENSIONS, RUNTIME_LAYERS};
 use crate::envoy::message::Message;
-use crate::envoy::{METRIC_NAMES_FLAG, RUNTIME_LAYERS, render, yaml};
-use crate::resources::{ENVOY_GATEWAY, Resource};
+use crate::envoy::text::{self, render};
+use crate::resources::{ENVOY_GATEWAY, Resource, missing};
+use crate::wiring::filters::METRIC_NAMES_FLAG;
+use crate::wiring::{part, template};
 
 pub const MOUNTED_MODULE: &str = "/etc/idempotency/plugin.wasm";
+const KIND: &str = "EnvoyProxy";
 const VOLUME: &str = "idempotency";
 const OWN_REFERENCE: &str = "spec.infrastructure.parameters_ref";
 
+/// Adds the `EnvoyProxy` to the plan if it must change, and the `Gateway` if that must name it.
 pub fn prepare(
     plan: &mut Plan,
     gateway: &Value,
     class: &Value,
-    variables: &[String],
+    variables: &BTreeSet<&str>,
 ) -> Result<()> {
     let (own, shared) = (gateway.at(OWN_REFERENCE), class.at("spec.parameters_ref"));
-    let named = match (own.has("name"), shared.has("name")) {
-        (true, _) => Some((gateway.namespace(), own.text("name"))),
-        (_, true) => Some((shared.text("namespace"), shared.text("name"))),
-        _ => None,
-    };
-    let present = named.map(|(namespace, name)| plan.input.require("EnvoyProxy", namespace, name));
-    let present = present.transpose()?.map(for_applying);
-    let name = format!("idempotency-{}", gateway.name());
-    let new = || {
-        resource(
-            ENVOY_GATEWAY,
-            "EnvoyProxy",
-            (gateway.namespace(), &name),
-            Value::Null,
-        )
-    };
-    let mut proxy = present.clone().unwrap_or_else(new);
     let of_class = plan
         .input
-        .get("EnvoyProxy", shared.text("namespace"), shared.text("name"));
-    if let Some(proxy) = of_class
-        .into_iter()
-        .chain([&proxy])
-        .find(|it| it.flag("spec.merge_gateways"))
-    {
+        .get(KIND, shared.text("namespace"), shared.text("name"));
+    let require = |namespace: &str, name: &str| {
+        let query = format!("envoyproxy {name} -n {namespace}");
+        let proxy = plan.input.get(KIND, namespace, name).map(for_applying);
+        proxy.ok_or_else(|| missing(&format!("{KIND} {name}"), &query))
+    };
+    let present = match (own.has("name"), shared.has("name")) {
+        (true, _) => Some(require(gateway.namespace(), own.text("name"))?),
+        (_, true) => Some(require(shared.text("namespace"), shared.text("name"))?),
+        _ => None,
+    };
+    let name = format!("idempotency-{}", gateway.name());
+    let new = resource(
+        (ENVOY_GATEWAY, KIND),
+        gateway.namespace(),
+        &name,
+        Value::Null,
+    );
+    let mut proxy = present.clone().unwrap_or(new);
+    let merges = |proxy: &&Value| proxy.flag("spec.merge_gateways");
+    if let Some(proxy) = of_class.into_iter().chain([&proxy]).find(merges) {
         bail!(
             "{} merges Gateways into one Envoy, whose listeners add cannot tell from one Gateway",
             proxy.label()
@@ -64,11 +67,11 @@ pub fn prepare(
     }
     if present.is_none() {
         let mut gateway = for_applying(gateway);
-        let reference = template(
-            "{group: gateway.envoyproxy.io, kind: EnvoyProxy, name: $0}",
-            &[name.into()],
+        let reference = "{group: gateway.envoyproxy.io, kind: EnvoyProxy, name: $0}";
+        gateway.set(
+            "spec.infrastructure.parametersRef",
+            template(reference, &[name.into()]),
         );
-        gateway.set("spec.infrastructure.parametersRef", reference);
         plan.resources.push(gateway);
     }
     Ok(())
@@ -77,15 +80,11 @@ pub fn prepare(
 /// Internal listeners for the Wasm module, and its metrics' names for the native one.
 fn extend_bootstrap(native: bool, bootstrap: &mut Value) -> Result<()> {
     let (mark, list, part) = match native {
-        true => (
-            METRIC_NAMES_FLAG,
-            RUNTIME_LAYERS,
-            native::Parts::load("")?.layer,
-        ),
+        true => (METRIC_NAMES_FLAG, RUNTIME_LAYERS, part("metric_names", &[])),
         false => (
             "InternalListener",
-            "bootstrap_extensions",
-            Parts::load("")?.internal_listener_extension(),
+            EXTENSIONS,
+            part("internal_listeners", &[]),
         ),
     };
     if render::flow(bootstrap).contains(mark) {
@@ -94,28 +93,24 @@ fn extend_bootstrap(native: bool, bootstrap: &mut Value) -> Result<()> {
     if bootstrap.text("type") == "JSONPatch" {
         let path = format!("/{}", list.replace('.', "/"));
         let exists = native || render::flow(bootstrap).contains(&path);
-        let patch = match exists {
-            true => template(
-                "{op: add, path: $0, value: $1}",
-                &[format!("{path}/-").into(), part],
-            ),
-            false => template("{op: add, path: $0, value: [$1]}", &[path.into(), part]),
+        let values = match exists {
+            true => [format!("{path}/-").into(), part],
+            false => [path.into(), vec![part].into()],
         };
+        let patch = template("{op: add, path: $0, value: $1}", &values);
         bootstrap.list_mut("jsonPatches").push(patch);
         return Ok(());
     }
     if !bootstrap.has("value") {
         bootstrap.set("type", "Merge");
     }
-    let mut config = yaml::parse(bootstrap.text("value"))?
-        .pop()
-        .unwrap_or_default();
+    let mut config = text::parse(bootstrap.text("value"))?;
     config.list_mut(list).push(part);
     bootstrap.set("value", render::block(&config) + "\n");
     Ok(())
 }
 
-fn equip_pods(plan: &mut Plan, proxy: &mut Value, variables: &[String]) -> Result<()> {
+fn equip_pods(plan: &mut Plan, proxy: &mut Value, variables: &BTreeSet<&str>) -> Result<()> {
     let is_host = proxy.text("spec.provider.type") == "Host";
     match plan.source {
         Source::File(path) => plan.notes.push(format!(
@@ -131,47 +126,56 @@ fn equip_pods(plan: &mut Plan, proxy: &mut Value, variables: &[String]) -> Resul
     }
     proxy.set("spec.provider.type", "Kubernetes");
     let provider = proxy.at_mut("spec.provider.kubernetes");
-    let kind = if provider.has("envoyDaemonSet") {
-        "envoyDaemonSet"
-    } else {
-        "envoyDeployment"
+    let kind = match provider.has("envoyDaemonSet") {
+        true => "envoyDaemonSet",
+        false => "envoyDeployment",
     };
-    let mut put = |list: &str, item: Value| {
+    let mut put = |list: &str, item: &str, values: [&str; 2]| {
+        let item = template(item, &values.map(Value::from));
         let items = provider.at_mut(kind).list_mut(list);
-        match items.iter_mut().find(|it| it["name"] == item["name"]) {
+        match items
+            .iter_mut()
+            .find(|present| present["name"] == item["name"])
+        {
             Some(present) if item["name"] == VOLUME => *present = item,
             Some(_) => {}
             None => items.push(item),
         }
     };
     if let Source::Image(image) = plan.source {
-        put(
-            "pod.volumes",
-            template(
-                "{name: $0, image: {reference: $1}}",
-                &[VOLUME.into(), image.into()],
-            ),
+        let (volume, mount) = (
+            "{name: $0, image: {reference: $1}}",
+            "{name: $0, mountPath: $1}",
         );
+        put("pod.volumes", volume, [VOLUME, image]);
         put(
             "container.volumeMounts",
-            template("{name: $0, mountPath: /etc/idempotency}", &[VOLUME.into()]),
+            mount,
+            [VOLUME, "/etc/idempotency"],
         );
         plan.notes.push(
             "the image is mounted as a volume, which needs Kubernetes 1.35 or its ImageVolume feature; otherwise mount the module, and give its file:// path".into(),
         );
     }
     for name in variables {
-        let values = [name.as_str().into(), SECRET.into()];
-        put(
-            "container.env",
-            template(
-                "{name: $0, valueFrom: {secretKeyRef: {name: $1, key: $0}}}",
-                &values,
-            ),
-        );
+        let variable = "{name: $0, valueFrom: {secretKeyRef: {name: $1, key: $0}}}";
+        put("container.env", variable, [name, SECRET]);
     }
     if !variables.is_empty() {
         plan.ask_for_secret("envoy-gateway-system", variables);
     }
     Ok(())
+}
+
+/// A user's resource, without what the cluster has written into it.
+fn for_applying(present: &Value) -> Value {
+    let mut resource = present.clone();
+    resource.unset("status");
+    let metadata = resource.at_mut("metadata");
+    let written = "creation_timestamp generation managed_fields resource_version uid";
+    written.split(' ').for_each(|field| metadata.unset(field));
+    for annotations in metadata.items_mut("annotations") {
+        annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
+    }
+    resource
 }

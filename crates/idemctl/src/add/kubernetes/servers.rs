@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value as Json, json};
 
-use crate::add::origin::FORWARD_TIMEOUT;
-use crate::add::settings::Object;
+use crate::add::settings::{self, Object};
+use crate::envoy::listeners::covers;
+use crate::wiring::origin::{FORWARD_TIMEOUT, forward};
 
 /// What a listener's filter chain serves.
 pub struct Server {
@@ -16,39 +17,34 @@ pub struct Server {
 }
 
 impl Server {
+    /// Whether it would take connections that are meant for the other.
     pub fn overshadows(&self, other: &Self) -> bool {
-        let takes = |name: &String| {
-            self.names
-                .iter()
-                .any(|it| covers(&it.to_lowercase(), &name.to_lowercase()))
-        };
+        let takes = |name: &String| self.names.iter().any(|own| covers(own, name));
         self.names.is_empty() || other.names.iter().any(takes)
     }
 }
 
-pub fn forward(origin: &str) -> Json {
-    json!({"cluster": origin, "timeout": FORWARD_TIMEOUT})
-}
-
-/// A server that is not listed runs inline, and so keeps its routes too.
+/// Each server comes with the name of its origin. One that is not listed runs inline, and so keeps
+/// its routes too.
 pub fn pick_origins(settings: &mut Object, servers: &[(&Server, String)]) {
-    let named = servers
-        .iter()
-        .flat_map(|it| it.0.names.iter().map(move |name| (name, &it.1)));
-    let mut named: Vec<_> = named.collect();
+    let mut named = Vec::new();
+    for (server, origin) in servers {
+        named.extend(server.names.iter().map(|name| (name, origin)));
+    }
     // As Envoy chooses: an exact name, and then the longest wildcard.
-    named.sort_by_key(|it| (it.0.starts_with('*'), std::cmp::Reverse(it.0.len())));
-    let own = own_routes(settings);
+    named.sort_by_key(|(name, _)| (name.starts_with('*'), std::cmp::Reverse(name.len())));
+    let picks_origin = |route: &Json| {
+        route["forward"]["timeout"] == FORWARD_TIMEOUT && route["match"]["server_name"].is_string()
+    };
+    let mut own = settings::routes(settings).to_vec();
+    own.retain(|route| !picks_origin(route));
     let mut routes = Vec::new();
     for (name, origin) in named {
         for mut route in own.iter().cloned().chain([json!({"match": {}})]) {
-            let wanted = route["match"]["server_name"]
-                .as_str()
-                .unwrap_or("*")
-                .to_lowercase();
-            if covers(&wanted, &name.to_lowercase()) {
+            let wanted = route["match"]["server_name"].as_str().unwrap_or("*");
+            if covers(wanted, name) {
                 route["match"]["server_name"] = json!(name);
-            } else if !covers(&name.to_lowercase(), &wanted) {
+            } else if !covers(name, wanted) {
                 continue;
             }
             if route.get("forward").is_none() {
@@ -60,28 +56,9 @@ pub fn pick_origins(settings: &mut Object, servers: &[(&Server, String)]) {
     routes.extend(own);
     // Copies of a route with a `forward` of its own come back from an earlier result as the user's.
     let mut seen = BTreeSet::new();
-    routes.retain(|it| seen.insert(it.to_string()));
+    routes.retain(|route| seen.insert(route.to_string()));
     settings.retain(|name, _| name != "routes" && name != "forward");
-    let usual = servers.iter().find(|it| it.0.names.is_empty());
-    settings.extend(usual.map(|it| ("forward".into(), forward(&it.1))));
+    let usual = servers.iter().find(|(server, _)| server.names.is_empty());
+    settings.extend(usual.map(|(_, origin)| ("forward".into(), forward(origin))));
     settings.extend((!routes.is_empty()).then(|| ("routes".into(), routes.into())));
-}
-
-/// The user's, without the copies that pick an origin.
-pub fn own_routes(settings: &Object) -> Vec<Json> {
-    let routes = settings
-        .get("routes")
-        .and_then(Json::as_array)
-        .into_iter()
-        .flatten();
-    let is_ours = |it: &Json| {
-        it["forward"]["timeout"] == FORWARD_TIMEOUT && it["match"]["server_name"].is_string()
-    };
-    routes.filter(|it| !is_ours(it)).cloned().collect()
-}
-
-fn covers(pattern: &str, name: &str) -> bool {
-    pattern
-        .strip_prefix('*')
-        .map_or(pattern == name, |suffix| name.ends_with(suffix))
 }

@@ -1,15 +1,18 @@
 //! The pods that Istio gives a proxy, their ports, and the names of their route tables.
 
 use anyhow::{Result, bail};
-use serde_norway::Value;
+use serde_norway::{Mapping, Value};
 
-use super::Plan;
+use super::plan::Plan;
 use super::servers::Server;
 use crate::envoy::message::Message;
-use crate::resources::{Resource, missing, selects};
+use crate::resources::{self, Resource, Resources, missing, selects};
 
 const GATEWAY_LABEL: &str = "gateway.networking.k8s.io/gateway-name";
+/// Either can tie a Service to a gateway.
+const SERVICE_LABELS: [&str; 2] = ["spec.selector", "metadata.labels"];
 
+/// The pods that get one set of resources.
 pub struct Workload {
     pub namespace: String,
     pub name: String,
@@ -39,17 +42,14 @@ impl Workload {
             labels: labels.clone(),
             pod_labels: owner.at("spec.template.metadata.labels").clone(),
             is_gateway,
-            is_ipv6: service
-                .list("spec.ip_families")
-                .first()
-                .is_some_and(|it| it == "IPv6"),
+            is_ipv6: service.at("spec.ip_families")[0] == "IPv6",
             ports: Vec::new(),
         }
     }
 
     fn add(&mut self, port: u64, server: Server) {
-        match self.ports.iter_mut().find(|it| it.0 == port) {
-            Some((_, servers)) if servers.iter().any(|it| it.target == server.target) => {}
+        match self.ports.iter_mut().find(|(own, _)| *own == port) {
+            Some((_, servers)) if servers.iter().any(|known| known.target == server.target) => {}
             Some((_, servers)) => servers.push(server),
             None => self.ports.push((port, vec![server])),
         }
@@ -67,20 +67,16 @@ impl Workload {
     /// A plugin serves its whole port, so a server that another's wildcard takes needs its own origin.
     pub fn add_overshadowed(&mut self) {
         for (port, server) in std::mem::take(&mut self.others) {
-            let mut chosen = self
-                .ports
-                .iter()
-                .filter(|it| it.0 == port)
-                .flat_map(|it| &it.1);
-            if chosen.any(|it| it.overshadows(&server)) {
+            let on_port = self.ports.iter().filter(|(own, _)| *own == port);
+            let mut chosen = on_port.flat_map(|(_, servers)| servers);
+            if chosen.any(|chosen| chosen.overshadows(&server)) {
                 self.add(port, server);
             }
         }
     }
 
     pub fn shares_pods_with(&self, other: &Self) -> bool {
-        self.namespace == other.namespace
-            && (selects(&self.labels, &other.labels) || selects(&other.labels, &self.labels))
+        self.namespace == other.namespace && resources::overlap(&self.labels, &other.labels)
     }
 }
 
@@ -89,33 +85,38 @@ pub fn behind_istio_gateways(plan: &mut Plan, gateways: &[&Value]) -> Result<Vec
     let mut workloads: Vec<Workload> = Vec::new();
     for gateway in gateways {
         let selector = gateway.at("spec.selector");
-        let fits = |it: &&Value| {
-            selects(selector, it.at("spec.selector")) || selects(selector, it.at("metadata.labels"))
+        let fits = |service: &&Value| {
+            SERVICE_LABELS
+                .iter()
+                .any(|path| selects(selector, service.at(path)))
         };
         let mut services: Vec<_> = plan.input.all("Service").filter(fits).collect();
-        services.sort_by_key(|it| it.namespace());
-        services.dedup_by_key(|it| it.namespace());
+        services.sort_by_key(|service| service.namespace());
+        services.dedup_by_key(|service| service.namespace());
         if services.is_empty() {
             let labels = selector.as_mapping().into_iter().flatten();
-            let labels =
-                labels.filter_map(|it| Some(format!("{}={}", it.0.as_str()?, it.1.as_str()?)));
+            let labels = labels.filter_map(|(name, value)| {
+                Some(format!("{}={}", name.as_str()?, value.as_str()?))
+            });
             let query = format!("service -A -l {}", labels.collect::<Vec<_>>().join(","));
-            return Err(missing(
-                &format!("the Service of {}", gateway.label()),
-                &query,
-            ));
+            return Err(no_service(gateway, &query));
         }
         for service in services {
-            let is_it =
-                |it: &Workload| it.name == service.name() && it.namespace == service.namespace();
-            let index = workloads.iter().position(is_it).unwrap_or_else(|| {
-                workloads.push(Workload::new(service, service, selector, true));
-                workloads.len() - 1
-            });
-            add_servers(plan, &mut workloads[index], gateway, service)?;
+            let is_its = |known: &Workload| {
+                known.name == service.name() && known.namespace == service.namespace()
+            };
+            let workload = match workloads.iter().position(is_its) {
+                Some(index) => &mut workloads[index],
+                None => workloads.push_mut(Workload::new(service, service, selector, true)),
+            };
+            add_servers(plan, workload, gateway, service)?;
         }
     }
     Ok(workloads)
+}
+
+fn no_service(gateway: &Value, query: &str) -> anyhow::Error {
+    missing(&format!("the Service of {}", gateway.label()), query)
 }
 
 fn add_servers(
@@ -124,34 +125,29 @@ fn add_servers(
     gateway: &Value,
     service: &Value,
 ) -> Result<()> {
+    let owner = format!("{}.{}", gateway.name(), gateway.namespace());
     for server in gateway.list("spec.servers") {
-        let (number, name) = (
-            server.number("port.number").unwrap_or_default(),
-            server.text("port.name"),
-        );
+        let number = server.number("port.number").unwrap_or_default();
+        let name = server.text("port.name");
         let passes = server.text("tls.mode").ends_with("PASSTHROUGH");
         let is_secure = match &*server.text("port.protocol").to_uppercase() {
             "HTTPS" if !passes => true,
             "HTTP" | "HTTP2" | "GRPC" | "GRPC-WEB" => false,
             _ => continue,
         };
-        let is_chosen =
-            plan.chooses(&[name.into(), server.text("name").into(), number.to_string()]);
+        let is_chosen = plan.chooses(&[name, server.text("name"), &number.to_string()]);
         let hosts = server.list("hosts").iter();
-        let hosts = hosts.filter_map(|it| it.as_str()?.rsplit('/').next());
-        let table = format!(
-            "https.{number}.{name}.{}.{}",
-            gateway.name(),
-            gateway.namespace()
-        );
-        let served = pod_port(plan, service, number).map(|port| {
-            let mut served = match is_secure {
-                true => secure(table, hosts),
-                false => plain(format!("http.{port}")),
-            };
-            let address = server.at("bind").as_str();
-            served.target.extend(address.map(|it| format!(".{it}")));
-            (port, served)
+        let hosts = hosts.filter_map(|host| host.as_str()?.rsplit('/').next());
+        let bind = server
+            .at("bind")
+            .as_str()
+            .map_or(String::new(), |address| format!(".{address}"));
+        let served = pod_port(&plan.input, service, number).map(|port| match is_secure {
+            true => (
+                port,
+                secure(format!("https.{number}.{name}.{owner}{bind}"), hosts),
+            ),
+            false => (port, plain(format!("http.{port}{bind}"))),
         });
         workload.offer(is_chosen, served)?;
     }
@@ -162,39 +158,34 @@ fn add_servers(
 pub fn behind_gateway(plan: &mut Plan, gateway: &Value) -> Result<Workload> {
     let (name, namespace) = (gateway.name(), gateway.namespace());
     let own = format!("{name}-{}", gateway.text("spec.gateway_class_name"));
-    let is_its = |it: &&Value| {
-        it.namespace() == namespace
-            && (it.name() == own
-                || ["spec.selector", "metadata.labels"]
-                    .iter()
-                    .any(|at| it.at(at)[GATEWAY_LABEL] == name))
+    let is_its = |service: &&Value| {
+        let is_labelled = |path: &&str| service.at(path)[GATEWAY_LABEL] == name;
+        service.namespace() == namespace
+            && (service.name() == own || SERVICE_LABELS.iter().any(is_labelled))
     };
-    let query = format!("service {own} -n {namespace}");
-    let service = plan.input.all("Service").find(is_its);
-    let service =
-        service.ok_or_else(|| missing(&format!("the Service of {}", gateway.label()), &query))?;
+    let Some(service) = plan.input.all("Service").find(is_its) else {
+        return Err(no_service(
+            gateway,
+            &format!("service {own} -n {namespace}"),
+        ));
+    };
     let mut workload = Workload::new(gateway, service, service.at("spec.selector"), true);
     if workload.labels.is_null() {
         workload.labels[GATEWAY_LABEL] = name.into();
     }
     for listener in gateway.list("spec.listeners") {
-        let (number, section) = (
-            listener.number("port").unwrap_or_default(),
-            listener.text("name"),
-        );
-        let protocol = listener.text("protocol");
+        let number = listener.number("port").unwrap_or_default();
+        let (section, protocol) = (listener.text("name"), listener.text("protocol"));
         if !["HTTP", "HTTPS"].contains(&protocol) {
             continue;
         }
-        let is_chosen = plan.chooses(&[section.into(), number.to_string()]);
+        let is_chosen = plan.chooses(&[section, &number.to_string()]);
         let table = format!(
             "https.{number}.default.{name}~istio-autogenerated-k8s-gateway~{section}.{namespace}"
         );
-        let served = pod_port(plan, service, number).map(|port| match protocol {
-            "HTTPS" => (
-                port,
-                secure(table, listener.at("hostname").as_str().into_iter()),
-            ),
+        let hosts = listener.at("hostname").as_str().into_iter();
+        let served = pod_port(&plan.input, service, number).map(|port| match protocol {
+            "HTTPS" => (port, secure(table, hosts)),
             _ => (port, plain(format!("http.{port}"))),
         });
         workload.offer(is_chosen, served)?;
@@ -202,11 +193,12 @@ pub fn behind_gateway(plan: &mut Plan, gateway: &Value) -> Result<Workload> {
     Ok(workload)
 }
 
+/// For a `Deployment` or a `StatefulSet`.
 pub fn with_sidecars(plan: &mut Plan, set: &Value) -> Result<Workload> {
     let pod = set.at("spec.template");
-    let serves = |it: &&Value| {
-        it.namespace() == set.namespace()
-            && selects(it.at("spec.selector"), pod.at("metadata.labels"))
+    let serves = |service: &&Value| {
+        service.namespace() == set.namespace()
+            && selects(service.at("spec.selector"), pod.at("metadata.labels"))
     };
     let services: Vec<_> = plan.input.all("Service").filter(serves).collect();
     for marks in [pod.at("metadata.labels"), pod.at("metadata.annotations")] {
@@ -214,36 +206,25 @@ pub fn with_sidecars(plan: &mut Plan, set: &Value) -> Result<Workload> {
             bail!("{} has no sidecar; leave it out of the input", set.label());
         }
     }
-    let narrowness = |it: &&&Value| it.at("spec.selector").as_mapping().map(|it| it.len());
-    let Some(widest) = services
+    let narrowness = |service: &Value| service.at("spec.selector").as_mapping().map(Mapping::len);
+    let widest = services
         .iter()
-        .min_by_key(|service| (narrowness(service), service.name()))
-    else {
-        let query = format!("service -n {}", set.namespace());
-        return Err(missing(
-            &format!("a Service that selects {}", set.label()),
-            &query,
-        ));
+        .min_by_key(|service| (narrowness(service), service.name()));
+    let Some(widest) = widest else {
+        let what = format!("a Service that selects {}", set.label());
+        return Err(missing(&what, &format!("service -n {}", set.namespace())));
     };
-    let labels = [
-        set.at("spec.selector.match_labels"),
-        pod.at("metadata.labels"),
-    ];
-    let labels = labels.into_iter().find(|it| !it.is_null()).unwrap_or(pod);
+    let labels = match set.pod_selector() {
+        Value::Null => pod.at("metadata.labels"),
+        labels => labels,
+    };
     let mut workload = Workload::new(set, widest, labels, false);
     for service in services {
-        for entry in service
-            .list("spec.ports")
-            .iter()
-            .filter(|it| may_be_http(it))
-        {
+        let entries = service.list("spec.ports").iter();
+        for entry in entries.filter(|entry| may_be_http(entry)) {
             let number = entry.number("port").unwrap_or_default();
-            let port = pod_port(plan, service, number)?;
-            if plan.chooses(&[
-                entry.text("name").into(),
-                number.to_string(),
-                port.to_string(),
-            ]) {
+            let port = pod_port(&plan.input, service, number)?;
+            if plan.chooses(&[entry.text("name"), &number.to_string(), &port.to_string()]) {
                 workload.add(port, plain(format!("inbound|{port}||")));
             }
         }
@@ -253,10 +234,8 @@ pub fn with_sidecars(plan: &mut Plan, set: &Value) -> Result<Workload> {
 
 /// Istio sniffs a port that names no protocol.
 fn may_be_http(port: &Value) -> bool {
-    let named = port
-        .at("app_protocol")
-        .as_str()
-        .or(port.text("name").split('-').next());
+    let by_name = port.text("name").split('-').next();
+    let named = port.at("app_protocol").as_str().or(by_name);
     let opaque = ["https", "mongo", "mysql", "redis", "tcp", "tls", "udp"];
     ["", "TCP"].contains(&port.text("protocol"))
         && !opaque.contains(&&*named.unwrap_or_default().to_lowercase())
@@ -269,45 +248,35 @@ fn plain(target: String) -> Server {
 
 fn secure<'a>(target: String, hosts: impl Iterator<Item = &'a str>) -> Server {
     let mut names: Vec<String> = hosts.map(Into::into).collect();
-    if names.iter().any(|it| it == "*") {
+    if names.iter().any(|name| name == "*") {
         names.clear();
     }
     Server { target, names }
 }
 
-pub fn pod_port(plan: &Plan, service: &Value, number: u64) -> Result<u64> {
-    let ports = service
-        .list("spec.ports")
-        .iter()
-        .filter(|it| it.text("protocol") != "UDP");
-    let is_target = |it: &&Value| it.number("target_port") == Some(number);
-    let entry = ports
-        .clone()
-        .find(|it| it.number("port") == Some(number))
-        .or(ports.clone().find(is_target));
-    let Some(entry) = entry else {
-        bail!(
-            "{} has no port {number}; leave that listener out with --listener",
-            service.label()
-        );
+/// The port on the pods that this port of a Service leads to.
+pub fn pod_port(input: &Resources, service: &Value, number: u64) -> Result<u64> {
+    let with_number = |field| {
+        let mut entries = service.list("spec.ports").iter();
+        entries.find(|entry| entry["protocol"] != "UDP" && entry.number(field) == Some(number))
+    };
+    let label = service.label();
+    let Some(entry) = with_number("port").or_else(|| with_number("target_port")) else {
+        bail!("{label} has no port {number}; leave that listener out with --listener");
     };
     if entry.number("target_port").is_some() || !entry.has("target_port") {
         return Ok(entry.number("target_port").unwrap_or(number));
     }
     let name = entry.text("target_port");
-    let pods = plan.input.0.iter().map(|it| it.at("spec.template"));
-    let pods = pods.filter(|it| selects(service.at("spec.selector"), it.at("metadata.labels")));
-    let mut ports = pods
-        .flat_map(|it| it.list("spec.containers"))
-        .flat_map(|it| it.list("ports"));
-    let found = ports
-        .find(|it| it.text("name") == name)
-        .and_then(|it| it.number("container_port"));
-    found.ok_or_else(|| {
-        let what = format!(
-            "the workload that has the port {name} of {}",
-            service.label()
-        );
-        missing(&what, &format!("deployment -n {}", service.namespace()))
-    })
+    let pods = input.0.iter().map(|resource| resource.at("spec.template"));
+    let pods = pods.filter(|pod| selects(service.at("spec.selector"), pod.at("metadata.labels")));
+    let containers = pods.flat_map(|pod| pod.list("spec.containers"));
+    let mut ports = containers.flat_map(|container| container.list("ports"));
+    let named = ports.find(|port| port["name"] == name);
+    named
+        .and_then(|port| port.number("container_port"))
+        .ok_or_else(|| {
+            let what = format!("the workload that has the port {name} of {label}");
+            missing(&what, &format!("deployment -n {}", service.namespace()))
+        })
 }

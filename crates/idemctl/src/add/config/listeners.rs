@@ -1,0 +1,133 @@
+//! Goes through the listeners, and gives each connection manager the filter or its update.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+use serde_norway::Value;
+
+use super::additions::Additions;
+use super::input::{Input, Target};
+use super::manager::{self, Need};
+use super::{filter, update};
+use crate::envoy::bootstrap::LISTENERS;
+use crate::envoy::listeners::{self, BUFFER_LIMIT};
+use crate::envoy::message::Message;
+use crate::envoy::plugin::Plugin;
+use crate::envoy::xds::ASSUMED;
+use crate::exit::Exit;
+use crate::wiring::part;
+
+/// Edits a bootstrap's own listeners and the `discovered` ones.
+pub fn protect_all(
+    input: &Input,
+    bootstrap: &mut Value,
+    discovered: &mut [Value],
+) -> Result<Additions> {
+    let chosen = &input.args.listener;
+    let names: Vec<_> = input
+        .bootstrap
+        .listeners()
+        .iter()
+        .map(listeners::name)
+        .collect();
+    if let Some(unknown) = chosen.iter().find(|name| !names.contains(name)) {
+        bail!(
+            "there is no listener {unknown}; there are: {}",
+            names.join(", ")
+        );
+    }
+    let (mut additions, mut reasons) = (Additions::default(), BTreeSet::new());
+    let mut has_filter = Plugin::is_in(input.bootstrap.config);
+    for (list, is_discovered) in [(bootstrap.items_mut(LISTENERS), false), (discovered, true)] {
+        for listener in list {
+            let is_wanted = match chosen.is_empty() {
+                true => !listener.has("internal_listener"),
+                false => chosen.contains(&listeners::name(listener)),
+            };
+            if !is_wanted {
+                continue;
+            }
+            let (label, first_note) = (listeners::label(listener), additions.notes.len());
+            match protect(input, listener, is_discovered, &mut additions).context(label.clone())? {
+                Some(reason) => {
+                    additions
+                        .notes
+                        .push(format!("left as it is, since {reason}"));
+                    reasons.insert(reason);
+                }
+                None => has_filter = true,
+            }
+            for note in &mut additions.notes[first_note..] {
+                *note = format!("{label}: {note}");
+            }
+        }
+    }
+    if has_filter {
+        return Ok(additions);
+    }
+    let (config, mut reasons) = (input.bootstrap.config, Vec::from_iter(reasons));
+    if config.has("dynamic_resources.lds_config") && !config.has(ASSUMED) {
+        reasons.push(
+            "listeners come from LDS, and not from a file that can be read here; give add that \
+             file, or your control plane's Kubernetes resources",
+        );
+    } else if reasons.is_empty() {
+        reasons.push("it has no listener");
+    }
+    let cause = format!("there is nothing to protect: {}", reasons.join("; "));
+    Err(Exit::Refused.because(cause))
+}
+
+/// Returns the reason, if it leaves the listener as it is.
+fn protect(
+    input: &Input,
+    listener: &mut Value,
+    is_discovered: bool,
+    additions: &mut Additions,
+) -> Result<Option<&'static str>> {
+    let (args, original) = (input.args, listener.clone());
+    let (mut reason, mut is_changed, mut buffer_limit) = (manager::NO_MANAGER, false, None);
+    for field in ["filter_chains", "default_filter_chain"] {
+        for chain in listener.items_mut(field) {
+            let last = chain.items_mut("filters").last_mut();
+            let Some(entry) = last.filter(|entry| entry.has("typed_config")) else {
+                continue;
+            };
+            let manager = entry.at_mut("typed_config");
+            let mut target = Target {
+                listener: &original,
+                is_discovered,
+                manager: manager.clone(),
+            };
+            input.discovered.resolve(&mut target.manager);
+            match manager::need(&target.manager, args.kind(), input.protects_calls)? {
+                Need::Nothing(why) => reason = why,
+                Need::Update if !args.update => {
+                    update::leave(input, &target, additions)?;
+                    reason = "it has the filter already; --update changes its settings";
+                }
+                Need::Update => {
+                    update::apply(input, &target, manager, additions)?;
+                    is_changed = true;
+                }
+                Need::Filter => {
+                    buffer_limit =
+                        buffer_limit.max(filter::add(input, &target, manager, additions)?);
+                    if args.native && !args.inline && !listeners::is_quic(&original) {
+                        let filters = chain.list_mut("filters");
+                        filters.insert(filters.len() - 1, part("guard", &[args.module().into()]));
+                    }
+                    is_changed = true;
+                }
+            }
+        }
+    }
+    if let Some(limit) = buffer_limit {
+        if listener.has(BUFFER_LIMIT) {
+            let note = format!("raised {BUFFER_LIMIT} to {limit}, to hold a keyed request");
+            additions.notes.push(note);
+        }
+        listener.set(BUFFER_LIMIT, limit);
+    }
+    Ok((!is_changed).then_some(reason))
+}

@@ -1,0 +1,107 @@
+//! Whether a connection manager can take the filter, and what it needs first.
+
+use anyhow::Result;
+use idempotency_core::config::{Module, Policy, Role};
+use serde_norway::Value;
+
+use crate::envoy::filters::{self, JWT_AUTHN};
+use crate::envoy::listeners::MANAGER;
+use crate::envoy::message::Message;
+use crate::envoy::plugin::Plugin;
+use crate::envoy::{request_id, routes};
+use crate::exit::Exit;
+use crate::settings::Settings;
+use crate::wiring::filters::{COPIER, copier};
+
+pub const NO_MANAGER: &str = "it has no HTTP connection manager";
+
+pub enum Need {
+    /// And why.
+    Nothing(&'static str),
+    /// It has the filter.
+    Update,
+    Filter,
+}
+
+pub fn need(manager: &Value, module: Module, protects_calls: bool) -> Result<Need> {
+    if !manager.type_name().ends_with(MANAGER) {
+        return Ok(Need::Nothing(NO_MANAGER));
+    } else if Plugin::find(manager, Role::Filter).is_some() {
+        return Ok(Need::Update);
+    }
+    let refuse = |what: &str| {
+        let advice = "try --native, or choose other listeners with --listener";
+        Err(Exit::Refused.because(format!("cannot handle {what}; {advice}")))
+    };
+    let chain = manager.list("http_filters");
+    let takes_calls = protects_calls
+        || chain
+            .iter()
+            .any(|filter| filters::converter(filter).is_some());
+    let ends_with_router = chain
+        .last()
+        .is_some_and(|last| filters::is_kind(last, "router"));
+    match routes::discovery(manager) {
+        Some(source) if source != "rds" && module == Module::Wasm => {
+            refuse(&format!("routes that come from {source}"))
+        }
+        None if routes::with_calls(manager).next().is_none() => Ok(Need::Nothing(
+            "no HTTP route takes keyed requests to a service",
+        )),
+        None if routes::keyed(manager).next().is_none() && !takes_calls => Ok(Need::Nothing(
+            "its routes take only gRPC calls, which need --native and \"grpc\": true in --config",
+        )),
+        _ if ends_with_router => Ok(Need::Filter),
+        _ => refuse("http_filters that do not end with the router"),
+    }
+}
+
+/// `jwt_authn` removes the token, so the filter needs the claims to tell callers apart.
+pub fn expose_claims(manager: &mut Value) -> Vec<String> {
+    let mut notes = Vec::new();
+    for filter in manager.list_mut("http_filters") {
+        let config = filter.at("typed_config");
+        if !config.type_name().ends_with(JWT_AUTHN) || !config.has("providers") {
+            continue;
+        }
+        let providers = filter.at_mut("typed_config.providers").as_mapping_mut();
+        for (name, provider) in providers.into_iter().flatten() {
+            if !provider.has("payload_in_metadata") {
+                provider.set("payload_in_metadata", "payload");
+                let name = name.as_str().unwrap_or_default();
+                let note = format!("set payload_in_metadata on jwt_authn provider {name}");
+                notes.push(note);
+            }
+        }
+    }
+    notes
+}
+
+/// Makes the changes that its filter's settings call for.
+pub fn fit(manager: &mut Value, settings: &Settings, notes: &mut Vec<String>) {
+    // Envoy must not change `x-request-id`, if that holds the key.
+    let is_keyed_by_id = |policy: &&Policy| {
+        policy
+            .key_rule
+            .headers()
+            .any(|name| name == request_id::HEADER)
+    };
+    for policy in settings.active().filter(is_keyed_by_id) {
+        for change in request_id::changes(manager, policy.require_key) {
+            change.stop(manager);
+            let (setting, value) = (change.setting, change.value);
+            notes.push(format!("set {setting}: {value}, to keep the client's key"));
+        }
+    }
+    if settings.config.module == Module::Native {
+        let copier = copier(
+            settings,
+            manager.at("http_filters").contains_type(JWT_AUTHN),
+        );
+        let chain = manager.list_mut("http_filters");
+        chain.retain(|filter| filter["name"] != COPIER);
+        if let Some(place) = chain.iter().position(Plugin::is_in) {
+            chain.splice(place..place, copier);
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! What `add` knows of a Kubernetes input, and the resources and notes that it has so far.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+use serde_norway::Value;
+
+use crate::add::settings::{self, Object};
+use crate::add::{Args, namespaces, rewire, store};
+use crate::envoy::bootstrap::Bootstrap;
+use crate::envoy::message::Message;
+use crate::resources::Resources;
+use crate::settings::Settings;
+use crate::wiring::template;
+
+/// The Secret that the proxy's variables come from.
+pub const SECRET: &str = "idempotency";
+
+/// Where the proxies get the module.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Image(&'a str),
+    File(&'a str),
+}
+
+pub struct Plan<'a> {
+    pub args: &'a Args,
+    pub input: Resources<'a>,
+    pub source: Source<'a>,
+    /// Those that it prints.
+    pub resources: Vec<Value>,
+    pub notes: Vec<String>,
+    /// Those that `--listener` can name.
+    pub listeners: Vec<String>,
+    /// The settings of `--config`.
+    given: Option<Object>,
+    /// Their routes are not seen, so any two gateways may lead to one service.
+    gateway_namespaces: BTreeSet<String>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(args: &'a Args, input: Resources<'a>) -> Result<Self> {
+        let on_gateways = input.0.iter().filter(|resource| is_for_gateway(resource));
+        Ok(Self {
+            args,
+            gateway_namespaces: on_gateways
+                .flat_map(|resource| namespaces::in_use(resource))
+                .collect(),
+            input,
+            given: settings::given(args)?,
+            source: source(args)?,
+            resources: Vec::new(),
+            notes: Vec::new(),
+            listeners: Vec::new(),
+        })
+    }
+
+    /// Whether `--listener` takes one that has these names.
+    pub fn chooses(&mut self, names: &[&str]) -> bool {
+        let names = names.iter().filter(|name| !name.is_empty());
+        let names: Vec<_> = names.map(|name| name.to_string()).collect();
+        let is_named = names.iter().any(|name| self.args.listener.contains(name));
+        self.listeners.extend(names);
+        is_named || self.args.listener.is_empty()
+    }
+
+    /// `present` is those of the filter that the input has for this proxy.
+    pub fn settings(
+        &mut self,
+        owner: &str,
+        is_gateway: bool,
+        present: Option<&Object>,
+    ) -> Result<Object> {
+        let (args, given) = (self.args, self.given.as_ref());
+        let mut settings = match present {
+            Some(old) => settings::updated(args, given, old)?,
+            None => settings::starting(args, given, None)?,
+        };
+        if present.is_none() {
+            store::require_one(&settings)?;
+        }
+        if present.is_none() && !settings.contains_key("namespace") {
+            let own = format!("idempotency-{owner}");
+            let namespace = if is_gateway {
+                self.gateway_namespace(owner, own)?
+            } else {
+                own
+            };
+            settings.insert("namespace".into(), namespace.into());
+        }
+        if args.native && args.inline {
+            settings.insert("guard".into(), false.into());
+        }
+        if settings::is_in_memory(&settings) {
+            self.notes.push(
+                "warning: each pod keeps its own records, so a retry that reaches another runs again; give --redis".into(),
+            );
+        }
+        Ok(settings)
+    }
+
+    /// That of the other gateways, so that a retry through any of them finds its record.
+    fn gateway_namespace(&mut self, owner: &str, own: String) -> Result<String> {
+        let shared = namespaces::only(&self.gateway_namespaces);
+        let Some(shared) = shared.with_context(|| format!("gateway {owner}"))? else {
+            self.gateway_namespaces.insert(own.clone());
+            return Ok(own);
+        };
+        self.notes.push(format!(
+            "gateway {owner} shares the namespace {shared}, since gateways may lead to one service; if one stands behind another, add it with a `namespace` of its own"
+        ));
+        Ok(shared.into())
+    }
+
+    /// Parses the `new` settings, and warns of what they do to the `old` ones and the wiring that
+    /// is `present`. `separator` is in the name of every cluster that the control plane makes.
+    pub fn review(
+        &mut self,
+        old: Option<&Object>,
+        new: &Object,
+        present: &Bootstrap,
+        separator: char,
+    ) -> Result<Settings> {
+        let store = &self.args.store;
+        if let Some(old) = old {
+            self.notes.extend(settings::hazards(old, new));
+            if settings::parse(self.args, old)
+                .is_err_and(|error| error.to_string().starts_with("store"))
+            {
+                self.notes.push("warning: this replaces the store's wiring, so requests that run across the change end with an unknown outcome".into());
+            }
+        }
+        if store.names_redis() {
+            for listener in present.listeners() {
+                self.notes
+                    .extend(rewire::compare(listener, present, store)?);
+            }
+            if present
+                .clusters()
+                .iter()
+                .any(|cluster| cluster.has("transport_socket"))
+                && !store.tls.is_on()
+            {
+                self.notes.push(settings::TLS_IS_GONE.into());
+            }
+        }
+        let parsed = settings::parse(self.args, new)?;
+        let clusters = parsed.config.lookups().map(|lookup| &lookup.cluster);
+        for name in clusters.filter(|name| !name.contains(separator)) {
+            self.notes.push(format!(
+                "warning: the control plane makes no cluster {name}; use a name like outbound|80||orders.shop.svc.cluster.local on Istio, or httproute/shop/orders/rule/0 on Envoy Gateway"
+            ));
+        }
+        Ok(parsed)
+    }
+
+    /// The step that puts the proxy's variables in a Secret.
+    pub fn ask_for_secret(&mut self, namespace: &str, variables: &BTreeSet<&str>) {
+        let literals = variables
+            .iter()
+            .map(|name| format!(" --from-literal {name}=..."));
+        let literals: String = literals.collect();
+        self.notes.push(format!(
+            "first create the Secret: kubectl -n {namespace} create secret generic {SECRET}{literals}"
+        ));
+    }
+}
+
+fn source(args: &Args) -> Result<Source<'_>> {
+    let expected = "--module must be an oci:// image, or a file:// path in the proxy's pod";
+    let module = args.module.as_deref().context(expected)?;
+    match module.split_once("://").context(expected)? {
+        ("oci", _) if args.native => bail!(
+            "no control plane fetches a native module from an image; mount it, and give its file:// path"
+        ),
+        ("oci", image) if !image.is_empty() => Ok(Source::Image(image)),
+        ("file", path) if path.starts_with('/') => Ok(Source::File(path)),
+        _ => bail!(expected),
+    }
+}
+
+fn is_for_gateway(resource: &Value) -> bool {
+    let says_so = |part: &Value| part["context"] == "GATEWAY" || part["mode"] == "CLIENT";
+    resource.text("kind") == "EnvoyPatchPolicy" || resource.at("spec").descendants().any(says_so)
+}
+
+/// A new resource. `kind` is its API version and its kind.
+pub fn resource((version, kind): (&str, &str), namespace: &str, name: &str, spec: Value) -> Value {
+    let resource = "{apiVersion: $0, kind: $1, metadata: {name: $2, namespace: $3}, spec: $4}";
+    template(
+        resource,
+        &[
+            version.into(),
+            kind.into(),
+            name.into(),
+            namespace.into(),
+            spec,
+        ],
+    )
+}
+
+/// Says whether a resource has the `filter` or its `wiring`, which are removed in that order.
+pub fn labelled(mut resource: Value, part: &str) -> Value {
+    resource.at_mut("metadata.labels")["idempotency-part"] = part.into();
+    resource
+}

@@ -1,0 +1,56 @@
+//! Whether the Wasm module can get at a keyed request's whole body. The native one always can.
+
+use idempotency_core::config::{Policy, Role};
+
+use super::finding::Findings;
+use super::site::{FilterSite, RoutePolicies};
+use crate::envoy::listeners::{BUFFER_LIMIT, DEFAULT_BUFFER_LIMIT};
+use crate::envoy::message::Message;
+use crate::envoy::plugin::{HOLD_FLAG, Plugin};
+use crate::envoy::routes::{Route, TABLE};
+
+pub fn check(site: &FilterSite, routes: &RoutePolicies, findings: &mut Findings) {
+    let has_reader = site
+        .before
+        .last()
+        .is_some_and(|previous| Plugin::find(previous, Role::Reader).is_some());
+    if !site.plugin.config.flag(HOLD_FLAG) && !has_reader {
+        findings.error(
+            "no-flag-no-reader",
+            "the filter cannot read a body while it holds the headers, so keyed requests time out",
+            format!("set {HOLD_FLAG}: true, or put a plugin in the reader role directly before it"),
+        );
+    }
+    let of_listener = site
+        .listener
+        .number(BUFFER_LIMIT)
+        .unwrap_or(DEFAULT_BUFFER_LIMIT);
+    let mut check_limit = |route: Option<&Route>, policy: &Policy| {
+        let own = route.and_then(Route::buffer_limit);
+        let (limit, size) = (own.unwrap_or(of_listener), policy.max_request_size as u64);
+        // The reader takes a detached request's body out of Envoy's buffer as it arrives.
+        if limit >= size || (policy.forward.is_some() && has_reader) {
+            return;
+        }
+        let setting = match route.filter(|_| own.is_some()) {
+            Some(route) => format!("the buffer limit of {}", route.label()),
+            None => format!("the listener's {BUFFER_LIMIT}"),
+        };
+        findings.error(
+            "buffer-too-small",
+            format!("Envoy buffers {limit} bytes of a request, but max_request_size is {size}"),
+            format!("raise {setting}, or lower max_request_size"),
+        );
+    };
+    if !site.manager.has(TABLE) {
+        site.settings
+            .active()
+            .for_each(|policy| check_limit(None, policy));
+    }
+    for (route, policies) in routes {
+        let applying = policies
+            .iter()
+            .filter(|policy| site.protects(route, policy));
+        applying.for_each(|policy| check_limit(Some(route), policy));
+    }
+}

@@ -1,0 +1,50 @@
+//! Where a cluster leads, and which HTTP it speaks.
+
+use serde_norway::Value;
+
+use super::message::Message;
+
+pub const AGGREGATED: &str = "cluster_type.typed_config.clusters";
+pub const HTTP_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
+pub const TYPED_OPTIONS: &str = "typed_extension_protocol_options";
+pub const IDLE_TIMEOUT: &str = "common_http_protocol_options.idle_timeout";
+pub const MAX_DURATION: &str = "common_http_protocol_options.max_connection_duration";
+pub const MAX_REQUESTS: &str = "common_http_protocol_options.max_requests_per_connection";
+
+pub fn endpoints(cluster: &Value) -> impl Iterator<Item = &Value> {
+    let groups = cluster.list("load_assignment.endpoints").iter();
+    let hosts = groups.flat_map(|group| group.list("lb_endpoints"));
+    hosts.map(|host| host.at("endpoint.address"))
+}
+
+/// The name of the internal listener that a cluster leads to.
+pub fn internal_target(cluster: &Value) -> Option<&str> {
+    endpoints(cluster).find_map(|address| {
+        address
+            .at("envoy_internal_address.server_listener_name")
+            .as_str()
+    })
+}
+
+/// A cluster's `HttpProtocolOptions`, or else the cluster, which has their deprecated forms.
+pub fn http_options(cluster: &Value) -> &Value {
+    let typed = cluster.at(TYPED_OPTIONS).get(HTTP_OPTIONS);
+    typed.unwrap_or(cluster)
+}
+
+pub fn speaks_http2(cluster: &Value) -> bool {
+    let mut parts = cluster.descendants();
+    parts.any(|part| part.has("http2_protocol_options"))
+}
+
+/// Whether it speaks to the service whatever the client spoke.
+pub fn follows_client_protocol(cluster: &Value) -> bool {
+    cluster.variant("protocol_selection") == "USE_DOWNSTREAM_PROTOCOL"
+        || http_options(cluster).has("use_downstream_protocol_config")
+}
+
+pub fn may_speak_http1(cluster: &Value) -> bool {
+    !speaks_http2(cluster)
+        || follows_client_protocol(cluster)
+        || http_options(cluster).has("auto_config")
+}

@@ -1,0 +1,86 @@
+//! The tunnel: the Wasm module's way to Redis. Its calls go to an internal listener, where the
+//! bridge unwraps them and a `CONNECT` route carries their bytes to the server.
+
+use idempotency_core::config::Topology;
+use idempotency_core::store::direct::SEED;
+use serde_norway::Value;
+
+use super::{Hop, part, template};
+use crate::envoy::bootstrap::{CLUSTERS, LISTENERS};
+use crate::envoy::clusters::{IDLE_TIMEOUT, MAX_DURATION};
+use crate::envoy::message::Message;
+
+/// The name of the tunnel's listener and cluster.
+pub const STORE: &str = "idempotency_store";
+
+pub struct Tunnel {
+    pub hop: Hop,
+    /// The cluster of the servers that the options give.
+    pub seeds: Value,
+    /// The cluster of those that a Sentinel or a node names.
+    pub nodes: Option<Value>,
+}
+
+/// `code` says where the bridge gets the module, and `endpoints` are the seeds' `lb_endpoints`.
+pub fn write(topology: Topology, code: Value, endpoints: Value) -> Tunnel {
+    let host = |name: &str, domain: &str, cluster: &Value| {
+        part(
+            "tunnel_host",
+            &[name.into(), domain.into(), cluster["name"].clone()],
+        )
+    };
+    let mut seeds = part("seeds", &[endpoints]);
+    let nodes = (topology != Topology::Single).then(|| part("nodes", &[]));
+    let mut hop = Hop::new(STORE, part("tunnel", &[host("seed", SEED, &seeds)]));
+    hop.network_filters().insert(0, part("bridge", &[code]));
+    // No TLS is spoken here. This makes Envoy keep each server's connections apart.
+    hop.options()
+        .set("upstream_http_protocol_options.auto_sni", true);
+    hop.options().set(IDLE_TIMEOUT, "30s");
+    if let Some(nodes) = &nodes {
+        let manager = hop.manager();
+        manager
+            .list_mut("route_config.virtual_hosts")
+            .push(host("nodes", "*", nodes));
+        manager
+            .list_mut("http_filters")
+            .insert(0, part("node_resolver", &[]));
+    } else {
+        // New connections all go to the name's first address, and none outlives a move of the name.
+        seeds.set(
+            "cluster_type.typed_config.all_addresses_in_single_endpoint",
+            true,
+        );
+        hop.options().set(MAX_DURATION, "2s");
+    }
+    Tunnel { hop, seeds, nodes }
+}
+
+impl Tunnel {
+    /// Each with the list of a bootstrap that it belongs in.
+    pub fn into_parts(self) -> impl Iterator<Item = (&'static str, Value)> {
+        let clusters = [self.hop.cluster, self.seeds].into_iter().chain(self.nodes);
+        let listener = std::iter::once((LISTENERS, self.hop.listener));
+        listener.chain(clusters.map(|cluster| (CLUSTERS, cluster)))
+    }
+}
+
+/// The `code` of a module that is in this file.
+pub fn local_code(path: &str) -> Value {
+    template("{local: {filename: $0}}", &[path.into()])
+}
+
+/// Makes the tunnel's listener, if it is among these, load the module from this file.
+pub fn move_bridge(listeners: &mut [Value], module: &str) {
+    const FILE: &str = "vm_config.code.local.filename";
+    for listener in listeners
+        .iter_mut()
+        .filter(|listener| listener["name"] == STORE)
+    {
+        listener.visit_mut(&mut |part| {
+            if part.has(FILE) {
+                part.set(FILE, module);
+            }
+        });
+    }
+}
