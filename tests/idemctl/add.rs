@@ -283,7 +283,7 @@ fn many_listeners_in_one_line_of_json_stay_in_one_line() {
     let config = Config::shipped(PLAIN).edit(|root| {
         let listeners = &mut root["static_resources"]["listeners"];
         let plain = listeners[0].to_string();
-        let numbered = |number| {
+        let numbered = |number: usize| {
             let named = plain.replace("public", &format!("public_{number}"));
             let listener = named.replace("10000", &(10000 + number).to_string());
             listener.parse::<Value>().unwrap()
