@@ -110,7 +110,7 @@ fn every_shipped_config_has_no_finding() {
             .is_some_and(|end| end == "yaml" || end == "json");
         let loads_module = ["static_resources:", "kind: WasmPlugin"]
             .iter()
-            .any(|m| text.contains(m));
+            .any(|mark| text.contains(mark));
         if is_data
             && !path.ends_with("filters/trace.yaml")
             && (loads_module || path.parent().unwrap().ends_with("policies"))
@@ -156,7 +156,8 @@ fn protection_keys_must_reach_the_vm_but_are_not_needed_to_check() {
 
 #[test]
 fn the_filter_needs_the_flag_or_a_reader_even_inside_a_matcher() {
-    let config = shipped().edit_plugin(|p| p["allow_on_headers_stop_iteration"] = false.into());
+    let config =
+        shipped().edit_plugin(|plugin| plugin["allow_on_headers_stop_iteration"] = false.into());
     assert_finds(config.clone().before_filter(reader()), &[]);
     let wrapped = config.clone().edit_http(|manager| {
         manager["http_filters"][0] = in_matcher(manager["http_filters"][0].take());
@@ -204,8 +205,9 @@ fn retries_that_can_repeat_a_request_are_found() {
     let retries = |on: &str| with_action("retry_policy", json!({"retry_on": on}));
     let inline = |config: Config| config.settings(json!({"forward": null}));
     let hedged = with_action("hedge_policy", json!({"hedge_on_per_try_timeout": true}));
-    let inherited = shipped()
-        .edit_routes(|t| t["virtual_hosts"][0]["retry_policy"] = json!({"retry_on": "5xx"}));
+    let inherited = shipped().edit_routes(|table| {
+        table["virtual_hosts"][0]["retry_policy"] = json!({"retry_on": "5xx"})
+    });
     let asks = json!([{"header": {"key": "x-envoy-retry-on", "value": "5xx"}}]);
     let asking = shipped().edit_routes(|table| table["request_headers_to_add"] = asks.clone());
     for config in [retries("reset"), hedged, inherited, asking] {
@@ -259,8 +261,8 @@ fn a_route_is_judged_by_the_policies_that_can_apply_to_it() {
 
 #[test]
 fn buffers_must_hold_the_largest_request() {
-    let small = shipped().edit_listener("public", |l| {
-        l["per_connection_buffer_limit_bytes"] = 32768.into()
+    let small = shipped().edit_listener("public", |listener| {
+        listener["per_connection_buffer_limit_bytes"] = 32768.into()
     });
     assert_finds(small.clone(), &["error buffer-too-small"]);
     assert_finds(
@@ -268,7 +270,8 @@ fn buffers_must_hold_the_largest_request() {
         &[],
     );
     assert_finds(small.before_filter(reader()), &[]);
-    let on_host = shipped()
-        .edit_routes(|t| t["virtual_hosts"][0]["per_request_buffer_limit_bytes"] = 9.into());
+    let on_host = shipped().edit_routes(|table| {
+        table["virtual_hosts"][0]["per_request_buffer_limit_bytes"] = 9.into()
+    });
     assert_finds(on_host, &["error buffer-too-small"]);
 }

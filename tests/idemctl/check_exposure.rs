@@ -14,7 +14,9 @@ const EXPOSED: &[&str] = &["error store-exposed"];
 /// Inline, so that only the store can be reached.
 fn choosing(field: &str, value: Value) -> Config {
     let inline = with_action(field, value).settings(json!({"forward": null}));
-    inline.edit_listener("idempotency_origin", |it| it["filter_chains"] = json!([]))
+    inline.edit_listener("idempotency_origin", |origin| {
+        origin["filter_chains"] = json!([])
+    })
 }
 
 /// One of its clusters connects to any host.
@@ -74,7 +76,8 @@ fn a_client_may_choose_a_cluster_only_where_the_bridge_turns_it_away() {
 #[test]
 fn a_header_that_is_not_the_clients_exposes_nothing() {
     let open = on_redis_cluster(choosing("cluster_header", "x-to".into()));
-    let internal = (open.clone()).edit_routes(|it| it["internal_only_headers"] = json!(["X-To"]));
+    let internal =
+        (open.clone()).edit_routes(|table| table["internal_only_headers"] = json!(["X-To"]));
     assert_finds(internal.clone(), &[]);
     assert_finds(early(open.clone(), json!([{"remove": "x-to"}])), &[]);
     assert_finds(early(open, json!([set("x-to", "service")])), &[]);
@@ -92,7 +95,7 @@ fn the_store_is_not_reached_by_another_name_or_over_tcp() {
     let alias = with_action("cluster", "all".into()).cluster("all", 1);
     let members = json!({"typed_config": {"clusters": ["idempotency_store"]}});
     assert_finds(
-        alias.edit_cluster("all", |it| it["cluster_type"] = members),
+        alias.edit_cluster("all", |cluster| cluster["cluster_type"] = members),
         EXPOSED,
     );
     let proxy = "type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy";
@@ -123,7 +126,9 @@ async fn a_client_cannot_send_a_request_round_an_added_origin() {
     let config = Config::from_yaml(&added.out).upstream(upstream.port);
     // Bounds the loop, should the guard fail.
     let few = json!({"thresholds": [{"max_requests": 8}]});
-    let config = config.edit_cluster("idempotency_origin", |it| it["circuit_breakers"] = few);
+    let config = config.edit_cluster("idempotency_origin", |origin| {
+        origin["circuit_breakers"] = few
+    });
     let envoy = config.start().await;
     let to = |cluster| Request::post("/pay").header("x-to", cluster);
     envoy.send(&to("service").key("k")).await.assert_fresh(201);

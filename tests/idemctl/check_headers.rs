@@ -79,7 +79,7 @@ fn a_key_header_that_envoy_changes_is_an_error() {
     let underscores = json!({"headers_with_underscores_action": "DROP_HEADER"});
     let internal = |table: &mut Value| table["internal_only_headers"] = json!(["Idempotency-Key"]);
     let removal = json!({"remove": "Idempotency-Key"});
-    let mutator = |it| http_filter("header_mutation", "HeaderMutation", it);
+    let mutator = |config| http_filter("header_mutation", "HeaderMutation", config);
     let by_pattern = |matcher| json!([{"remove_on_match": {"key_matcher": matcher}}]);
     let on_route = json!({"header_mutation": {"mutations": {"request_mutations": [removal]}}});
     for config in [

@@ -34,7 +34,8 @@ async fn an_added_origin_marks_every_answer_after_a_redirect_and_no_other() {
         {"match": {"prefix": "/down"}, "route": {"cluster": "nobody"}},
         {"match": {"prefix": "/"}, "route": {"cluster": "service", "internal_redirect_policy": follows}},
     ]);
-    let input = plain_with(|it| it["route_config"]["virtual_hosts"][0]["routes"] = routes);
+    let input =
+        plain_with(|manager| manager["route_config"]["virtual_hosts"][0]["routes"] = routes);
     let upstream = Upstream::start();
     // The filter strips the mark, so the origin is given a port and asked directly.
     let config = Config::from_yaml(&idemctl("add - --memory").input(input).ok().out)

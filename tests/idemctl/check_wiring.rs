@@ -9,8 +9,8 @@ const TUNNEL_DIFFERS: &str = "error tunnel-differs";
 const ROUTES_DIFFER: &str = "error origin-routes-differ";
 
 pub fn edit_first_filter(config: Config, listener: &str, edit: impl FnOnce(&mut Value)) -> Config {
-    config.edit_listener(listener, |l| {
-        edit(&mut l["filter_chains"][0]["filters"][0]["typed_config"])
+    config.edit_listener(listener, |listener| {
+        edit(&mut listener["filter_chains"][0]["filters"][0]["typed_config"])
     })
 }
 
@@ -21,9 +21,9 @@ pub fn edit_origin(edit: impl FnOnce(&mut Value)) -> Config {
 #[test]
 fn the_bridge_must_be_private_and_in_its_own_vm() {
     const STORE: &str = "idempotency_store";
-    let shared = edit_first_filter(shipped(), STORE, |b| {
-        b["config"]["vm_config"]["vm_id"] = "idempotency".into();
-        b["config"]["configuration"]["value"] = r#"{"role": "Bridge"}"#.into();
+    let shared = edit_first_filter(shipped(), STORE, |bridge| {
+        bridge["config"]["vm_config"]["vm_id"] = "idempotency".into();
+        bridge["config"]["configuration"]["value"] = r#"{"role": "Bridge"}"#.into();
     });
     assert_names(shared, TUNNEL_DIFFERS, "vm_config.vm_id");
     let open = shipped().edit_listener(STORE, |listener| {
@@ -57,7 +57,9 @@ fn the_way_to_the_store_must_be_whole() {
     });
     assert_names(http2, TUNNEL_DIFFERS, "http2_protocol_options");
     assert_finds(
-        shipped().edit_cluster("idempotency_redis", |c| c["name"] = "other".into()),
+        shipped().edit_cluster("idempotency_redis", |cluster| {
+            cluster["name"] = "other".into()
+        }),
         &["error missing-cluster"],
     );
     assert_finds(
@@ -84,7 +86,9 @@ fn the_origin_must_route_like_the_public_listener_and_outwait_the_filter() {
         "not an origin",
     );
     let action = |field: &'static str, value: Value| {
-        edit_origin(|o| o["route_config"]["virtual_hosts"][0]["routes"][0]["route"][field] = value)
+        edit_origin(|origin| {
+            origin["route_config"]["virtual_hosts"][0]["routes"][0]["route"][field] = value
+        })
     };
     let field = "virtual_hosts[service].routes[0].route.prefix_rewrite";
     assert_names(
@@ -118,6 +122,18 @@ fn the_origin_must_mark_every_local_reply() {
                 .as_array_mut()
                 .unwrap();
             mappers.insert(0, json!({"filter": some}));
+        }),
+        // A later mapper with the marks does not make up for it.
+        edit_origin(|origin| {
+            let mappers = origin["local_reply_config"]["mappers"]
+                .as_array_mut()
+                .unwrap();
+            let mut marked = mappers[0].clone();
+            marked["filter"] = some.clone();
+            mappers.splice(
+                ..0,
+                [json!({"filter": {"response_flag_filter": {}}}), marked],
+            );
         }),
     ] {
         assert_names(config, ORIGIN_DIFFERS, "local_reply_config.mappers");

@@ -15,7 +15,9 @@ use crate::tool::{PLAIN, TempFile, idemctl, on};
 
 fn codes(report: &Value) -> Vec<&str> {
     let findings = report["findings"].as_array().unwrap().iter();
-    findings.map(|it| it["code"].as_str().unwrap()).collect()
+    findings
+        .map(|finding| finding["code"].as_str().unwrap())
+        .collect()
 }
 
 fn check_running(envoy: &Envoy) -> Value {
@@ -89,7 +91,7 @@ async fn listeners_and_routes_from_files_are_protected_and_follow_an_edit() {
             .as_array()
             .unwrap()
             .clone();
-        all.sort_by_key(|it| it["name"].to_string());
+        all.sort_by_key(|cluster| cluster["name"].to_string());
         all
     };
     let later = add("-").input(root.to_string()).ok().json();
@@ -105,8 +107,8 @@ async fn listeners_and_routes_from_files_are_protected_and_follow_an_edit() {
     // The harness waits for a static listener.
     let spare = json!({"name": "spare", "address": {"socket_address": {}}, "filter_chains": [{}]});
     let config = Config::from_yaml(&bootstrap.out).own_process();
-    let config = config.edit(|it| {
-        it["static_resources"]["listeners"]
+    let config = config.edit(|root| {
+        root["static_resources"]["listeners"]
             .as_array_mut()
             .unwrap()
             .push(spare)
@@ -153,7 +155,7 @@ async fn verify_asks_first_and_says_why_a_path_is_not_protected() {
         {"match": {"path": "/query"}, "key": [{"query": "id"}], "key_format": "uuid"},
     ]);
     let stack = Setup::MEMORY
-        .start(|it| it.settings(json!({"routes": routes})))
+        .start(|config| config.settings(json!({"routes": routes})))
         .await;
     let verify = |rest: &str| {
         idemctl(&format!(
@@ -201,7 +203,7 @@ async fn an_update_turns_observing_into_enforcing() {
     );
     let enforcing = add_with("--update", json!({"caller": []}), &observing);
     assert!(!enforcing.err.contains("warning"), "{}", enforcing.err);
-    let others = observing.lines().filter(|it| !it.contains("observe"));
+    let others = observing.lines().filter(|line| !line.contains("observe"));
     assert!(others.eq(enforcing.out.lines()), "{}", enforcing.out);
 
     let (upstream, redis) = (Upstream::start(), Redis::single().start().await);
@@ -227,8 +229,8 @@ async fn an_update_turns_observing_into_enforcing() {
 
 #[test]
 fn an_update_moves_the_module_and_the_store_and_keeps_a_transcoders_statuses() {
-    let input = plain_with(|it| {
-        it["http_filters"]
+    let input = plain_with(|manager| {
+        manager["http_filters"]
             .as_array_mut()
             .unwrap()
             .insert(0, grpc::transcoder())
@@ -253,8 +255,8 @@ fn an_update_moves_the_module_and_the_store_and_keeps_a_transcoders_statuses() {
 #[tokio::test]
 async fn a_transcoder_stands_behind_the_filter_in_one_envoy() {
     const PATH: &str = "/shop.Payments/Pay";
-    let input = plain_with(|it| {
-        it["http_filters"]
+    let input = plain_with(|manager| {
+        manager["http_filters"]
             .as_array_mut()
             .unwrap()
             .insert(0, grpc::transcoder())
@@ -288,7 +290,8 @@ async fn a_transcoder_stands_behind_the_filter_in_one_envoy() {
 #[test]
 fn routes_for_grpc_alone_need_the_native_module() {
     let route = "/route_config/virtual_hosts/0/routes/0";
-    let input = plain_with(|it| it.pointer_mut(route).unwrap()["match"]["grpc"] = json!({}));
+    let input =
+        plain_with(|manager| manager.pointer_mut(route).unwrap()["match"]["grpc"] = json!({}));
     idemctl("add - --memory")
         .input(&input)
         .fails(1, "only gRPC calls");
@@ -337,7 +340,7 @@ async fn inspect_finds_the_record_of_every_kind_of_key() {
         {"match": {"path": "/global"}, "key_scope": "global", "key_format": "uuid"},
     ]);
     let stack = Setup::REDIS
-        .start(|it| it.patient().settings(json!({"routes": routes})))
+        .start(|config| config.patient().settings(json!({"routes": routes})))
         .await;
     let (config, event) = (TempFile::of(&stack.config), r#"{"event":{"b":1,"a":2}}"#);
     for (request, options, body) in [

@@ -22,7 +22,7 @@ fn add(input: &str, options: &str) -> Tool {
 fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
     let mut items = list["items"].as_array().unwrap().iter();
     items
-        .find(|it| it["metadata"]["name"] == name)
+        .find(|item| item["metadata"]["name"] == name)
         .unwrap_or_else(|| panic!("no {name} in {list}"))
 }
 
@@ -81,13 +81,14 @@ fn each_server_gets_an_origin_with_its_own_routes_and_the_users_policies() {
     assert_eq!(plugin(80)["routes"], json!([strict]));
     assert!(plugin(80)["forward"].is_object() && plugin(443)["forward"].is_null());
     let routes = plugin(443)["routes"].as_array().unwrap().iter();
-    let routes = routes.map(|it| {
+    let routes = routes.map(|route| {
         (
-            it["match"]["server_name"].as_str(),
-            it["require_key"] == true,
+            route["match"]["server_name"].as_str(),
+            route["require_key"] == true,
         )
     });
-    let names = [Some("www.test"), Some("*.partners.test")].map(|it| [(it, true), (it, false)]);
+    let names =
+        [Some("www.test"), Some("*.partners.test")].map(|name| [(name, true), (name, false)]);
     assert_eq!(
         routes.collect::<Vec<_>>(),
         [&names.concat()[..], &[(None, true)]].concat()
@@ -173,9 +174,9 @@ fn every_version_behind_a_service_finds_the_same_records() {
     let (_file, options) = settings(json!({"caller": []}));
     let whole = resources("sidecar");
     let (stable, service) = whole.split_once("---\n").unwrap();
-    let version = |it: &str| {
-        let named = stable.replacen("name: orders", &format!("name: orders-{it}"), 1);
-        named.replace("app: orders", &format!("app: orders, version: {it}"))
+    let version = |version: &str| {
+        let named = stable.replacen("name: orders", &format!("name: orders-{version}"), 1);
+        named.replace("app: orders", &format!("app: orders, version: {version}"))
     };
     let both = [&version("v1"), &version("v2"), service].join("---\n");
     let printed = add(&both, &options).ok().out;
@@ -414,7 +415,7 @@ fn check_finds_the_traps_of_an_extension_policy() {
         )
     };
     let moves = ["rbac", "local_ratelimit", "ratelimit"]
-        .map(|it| json!({"name": format!("envoy.filters.http.{it}"), "before": "envoy.filters.http.wasm"}));
+        .map(|gate| json!({"name": format!("envoy.filters.http.{gate}"), "before": "envoy.filters.http.wasm"}));
     let ordered = json!({"kind": "EnvoyProxy", "spec": {"filterOrder": moves}});
     let sound = ours(json!({"caller": []}));
     let verifier =

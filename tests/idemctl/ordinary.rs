@@ -99,7 +99,7 @@ impl Shop {
                 .collect::<Vec<_>>()
         };
         eventually("the log", async || {
-            Some(lines()).filter(|it| it.len() >= count)
+            Some(lines()).filter(|found| found.len() >= count)
         })
         .await
     }
@@ -172,7 +172,7 @@ async fn compare(options: &str) {
     assert!(
         lines
             .iter()
-            .any(|it| it.contains(" 504 UT ") && it.contains(&host)),
+            .any(|line| line.contains(" 504 UT ") && line.contains(&host)),
         "{lines:?}"
     );
     let record = shop.service.seen("/hasty")[1]
@@ -180,8 +180,11 @@ async fn compare(options: &str) {
         .unwrap()
         .to_owned();
     let ending = format!(" outcome=marked-unknown record={record}");
-    assert!(lines.iter().any(|it| it.ends_with(&ending)), "{lines:?}");
-    assert!(lines.iter().all(|it| it.contains(&record)), "{lines:?}");
+    assert!(
+        lines.iter().any(|line| line.ends_with(&ending)),
+        "{lines:?}"
+    );
+    assert!(lines.iter().all(|line| line.contains(&record)), "{lines:?}");
     assert!(shop.lines("/hasty", "plain", 1).await[0].ends_with(" outcome=- record=-"));
 
     let port = shop.envoy.port_of("secure");
@@ -212,14 +215,15 @@ async fn compare(options: &str) {
     }
 
     let seen = &shop.service.seen("/split")[1];
-    let [trace, parent] = ["x-b3-traceid", "x-b3-spanid"].map(|it| seen.header(it).unwrap());
+    let [trace, parent] = ["x-b3-traceid", "x-b3-spanid"].map(|name| seen.header(name).unwrap());
     eventually("the trace", async || {
         let batches = shop.mirror.seen("/spans").into_iter();
-        let spans = batches
-            .flat_map(|it| serde_json::from_slice::<Vec<Value>>(&it.body).unwrap_or_default());
-        let spans: Vec<_> = spans.filter(|it| it["traceId"] == trace).collect();
-        let own = spans.iter().find(|it| it["id"] == parent)?;
-        let root = spans.iter().find(|it| it["parentId"].is_null())?;
+        let spans = batches.flat_map(|batch| {
+            serde_json::from_slice::<Vec<Value>>(&batch.body).unwrap_or_default()
+        });
+        let spans: Vec<_> = spans.filter(|span| span["traceId"] == trace).collect();
+        let own = spans.iter().find(|span| span["id"] == parent)?;
+        let root = spans.iter().find(|span| span["parentId"].is_null())?;
         assert!(own == root || own["parentId"] == root["id"], "{spans:?}");
         assert_eq!(root["tags"]["idempotency.outcome"], "stored", "{root}");
         Some(())
@@ -233,12 +237,12 @@ async fn trace_with_open_telemetry(options: &str) {
     let seen = &shop.service.seen("/pay")[1];
     let parts: Vec<_> = seen.header("traceparent").unwrap().split('-').collect();
     assert_eq!(parts[3], "01");
-    let [trace, parent] = [parts[1], parts[2]].map(|it| hex::decode(it).unwrap());
+    let [trace, parent] = [parts[1], parts[2]].map(|id| hex::decode(id).unwrap());
     let is_exported = |wanted: &[&[u8]]| {
-        let has_all = |it: &Seen| {
+        let has_all = |batch: &Seen| {
             wanted
                 .iter()
-                .all(|part| memchr::memmem::find(&it.body, part).is_some())
+                .all(|part| memchr::memmem::find(&batch.body, part).is_some())
         };
         shop.mirror.seen("/spans").iter().any(has_all)
     };
@@ -272,14 +276,14 @@ fn the_diff_has_only_added_lines_and_the_anchors() {
     let without_anchor = |line: &str| {
         let line = anchors
             .iter()
-            .fold(format!("{line} "), |line, it| line.replace(it, ""));
+            .fold(format!("{line} "), |line, anchor| line.replace(anchor, ""));
         line.trim_end().to_owned()
     };
     let mut lines = added.out.lines().map(without_anchor);
     for line in before.lines() {
         let line = line.replace("[*router]", "");
         assert!(
-            lines.any(|it| it.starts_with(&line)),
+            lines.any(|printed| printed.starts_with(&line)),
             "{line} is not in:\n{}",
             added.out
         );

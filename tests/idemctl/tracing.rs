@@ -26,7 +26,7 @@ fn payment(path: &str, key: &str, customer: &str) -> Request {
 fn column(listed: &Value, name: &str) -> Vec<String> {
     let records = listed.as_array().unwrap().iter();
     let mut cells: Vec<_> = records
-        .map(|it| it[name].as_str().unwrap().into())
+        .map(|record| record[name].as_str().unwrap().into())
         .collect();
     cells.sort();
     cells
@@ -35,7 +35,7 @@ fn column(listed: &Value, name: &str) -> Vec<String> {
 fn stored(stack: &Stack, text: &str) -> bool {
     let records = stack.redis().keys().into_iter();
     let mut records = records.map(|key| stack.redis().command::<Vec<u8>>(&["GET", &key]));
-    records.any(|it| memchr::memmem::find(&it, text.as_bytes()).is_some())
+    records.any(|record| memchr::memmem::find(&record, text.as_bytes()).is_some())
 }
 
 #[tokio::test]
@@ -56,7 +56,7 @@ async fn a_key_from_a_ticket_leads_to_its_customers_records_which_are_erased() {
 
     let found = on(&stack, "list --key SECRET-17").json()[0].take();
     let seen = &stack.upstream.seen("/payments")[0];
-    let [run, id] = ["idempotency-run", "x-request-id"].map(|it| seen.header(it).unwrap());
+    let [run, id] = ["idempotency-run", "x-request-id"].map(|name| seen.header(name).unwrap());
     let names = [
         "run",
         "method",
@@ -67,7 +67,7 @@ async fn a_key_from_a_ticket_leads_to_its_customers_records_which_are_erased() {
         "label",
     ];
     let expected = [run, "POST", "api.test", "/payments", "pay", id, "ann"];
-    assert_eq!(names.map(|it| found[it].as_str().unwrap()), expected);
+    assert_eq!(names.map(|name| found[name].as_str().unwrap()), expected);
 
     let erase = || on(&stack, "erase --label ann").args(&["--reason", "ticket 812"]);
     erase().input("n\n").fails(1, "nothing was changed");
@@ -82,16 +82,17 @@ async fn a_key_from_a_ticket_leads_to_its_customers_records_which_are_erased() {
         names
             .iter()
             .chain(&["status", "started_at"])
-            .all(|it| after[it].is_null()),
+            .all(|field| after[field].is_null()),
         "{after}"
     );
     let change = &after["changes"][0];
     assert_eq!(
-        ["action", "by", "reason"].map(|it| &change[it]),
+        ["action", "by", "reason"].map(|field| &change[field]),
         ["erase", "support", "ticket 812"]
     );
     assert!(change["at"].as_str().unwrap() >= found["started_at"].as_str().unwrap());
-    let [before, after] = [&found, &after].map(|it| it["expires_in_seconds"].as_u64().unwrap());
+    let [before, after] =
+        [&found, &after].map(|record| record["expires_in_seconds"].as_u64().unwrap());
     assert!((before - 600..=before).contains(&after));
     assert!(!stored(&stack, "4242") && !stored(&stack, "/payments"));
 
@@ -136,8 +137,8 @@ async fn erasing_leaves_what_is_unsettled_and_keeps_a_free_key_free() {
 #[tokio::test]
 async fn each_filter_narrows_a_list_of_encrypted_records() {
     let protection = json!({"mode": "encrypt", "keys": [{"id": "k", "env": "RECORD_KEY"}]});
-    let edit = |it| {
-        labelled(it)
+    let edit = |config| {
+        labelled(config)
             .env("RECORD_KEY", KEY)
             .settings(json!({"protection": protection}))
     };
@@ -226,7 +227,9 @@ async fn several_records_are_released_and_each_next_run_says_so() {
 #[tokio::test]
 async fn the_history_has_each_attempt_and_why_its_outcome_is_unknown() {
     let rerun = json!({"on_unknown_outcome": "rerun"});
-    let stack = Setup::REDIS.start(|it| it.patient().settings(rerun)).await;
+    let stack = Setup::REDIS
+        .start(|config| config.patient().settings(rerun))
+        .await;
     let request = Request::post("/pay").key("k");
     for reply in [
         Reply::status(429),

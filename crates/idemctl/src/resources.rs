@@ -2,9 +2,7 @@
 
 use serde_norway::Value;
 
-use crate::envoy::bootstrap::{CLUSTERS, LISTENERS};
-use crate::envoy::message::Message;
-use crate::envoy::xds;
+use crate::envoy::{CLUSTERS, LISTENERS, Message, xds};
 
 pub const GATEWAY_API: &str = "gateway.networking.k8s.io/";
 pub const ENVOY_GATEWAY: &str = "gateway.envoyproxy.io/v1alpha1";
@@ -66,6 +64,11 @@ impl<'a> Resources<'a> {
         resources.filter(move |resource| resource.text("kind") == kind)
     }
 
+    /// The values at a path, in every resource of one kind.
+    pub fn each(&self, kind: &'a str, path: &'a str) -> impl Iterator<Item = &'a Value> {
+        self.all(kind).flat_map(move |resource| resource.each(path))
+    }
+
     /// All but those that name only other gateways. One on a route may be on any gateway.
     pub fn policies(&self, kind: &'a str, gateway: &Value) -> Vec<&'a Value> {
         let may_apply = |policy: &&Value| {
@@ -107,38 +110,28 @@ pub fn is_whole_gateway(target: &Value) -> bool {
 }
 
 /// The values of an `EnvoyFilter`'s patches that do this to that kind of target.
-pub fn patch_values<'a>(
-    resource: &'a Value,
-    operation: &str,
-    target: &str,
-) -> impl Iterator<Item = &'a Value> {
-    let patches = resource.list("spec.config_patches").iter();
-    patches
-        .filter(move |patch| {
-            patch.text("apply_to") == target && patch.text("patch.operation") == operation
-        })
-        .map(|patch| patch.at("patch.value"))
+pub fn patch_values<'a>(resource: &'a Value, operation: &str, target: &str) -> Vec<&'a Value> {
+    let does_it = |patch: &&Value| {
+        patch.text("apply_to") == target && patch.text("patch.operation") == operation
+    };
+    let patches = resource.each("spec.config_patches").filter(does_it);
+    patches.map(|patch| patch.at("patch.value")).collect()
 }
 
 /// The listeners and clusters that any `EnvoyFilter` or `EnvoyPatchPolicy` among these adds, laid
 /// out as a bootstrap config.
 pub fn added_by(resources: &[&Value]) -> Value {
     let mut added = xds::assumed_bootstrap();
-    for (list, target, kind) in [
-        (LISTENERS, "LISTENER", ".Listener"),
-        (CLUSTERS, "CLUSTER", ".Cluster"),
-    ] {
-        let adds_one = |patch: &&Value| {
-            patch.text("type").ends_with(kind)
-                && patch.text("operation.path").is_empty()
-                && !patch.has("operation.json_path")
-        };
-        for resource in resources {
-            let patches = resource.list("spec.json_patches").iter().filter(adds_one);
-            let parts = patches.map(|patch| patch.at("operation.value"));
-            added
-                .list_mut(list)
-                .extend(parts.chain(patch_values(resource, "ADD", target)).cloned());
+    let adds_resource = |patch: &&Value| {
+        patch.text("operation.path").is_empty() && !patch.has("operation.json_path")
+    };
+    for resource in resources {
+        for (list, kind) in [(LISTENERS, "Listener"), (CLUSTERS, "Cluster")] {
+            let mut parts = patch_values(resource, "ADD", &kind.to_uppercase());
+            let patches = resource.each("spec.json_patches").filter(adds_resource);
+            let of_kind = patches.filter(|patch| patch.text("type").ends_with(kind));
+            parts.extend(of_kind.map(|patch| patch.at("operation.value")));
+            added.list_mut(list).extend(parts.into_iter().cloned());
         }
     }
     added

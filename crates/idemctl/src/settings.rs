@@ -9,9 +9,7 @@ use serde_json::Value as Json;
 use serde_norway::Value;
 
 use crate::envoy::listeners::{self, covers};
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
-use crate::envoy::routes::{self, Route};
+use crate::envoy::{Message, Plugin, Route, routes};
 
 pub struct Settings {
     pub config: Config,
@@ -22,6 +20,9 @@ pub struct Settings {
     /// One for each of `config.policies()`.
     conditions: Vec<Conditions>,
 }
+
+/// A route, and the active policies that a request on it may get.
+pub type RoutePolicies<'a> = (Route<'a>, Vec<&'a Policy>);
 
 /// The `match` of an entry in `routes`. The top-level policy has an empty one.
 #[derive(Default, Clone, PartialEq, Eq, Hash)]
@@ -77,9 +78,7 @@ impl Settings {
             ..Conditions::default()
         });
         let active = config.policies().filter(|policy| policy.mode != Mode::Off);
-        let origins =
-            active.filter_map(|policy| Some(policy.forward.as_ref()?.cluster.to_string()));
-        let origins = origins.collect();
+        let origins = active.filter_map(origin_of).map(String::from).collect();
         (config.role == Role::Filter).then(|| Self {
             config,
             text: text.into(),
@@ -97,30 +96,24 @@ impl Settings {
 
     /// The environment variables that the module will read.
     pub fn variables(&self) -> BTreeSet<&str> {
-        let keys = self
-            .config
-            .protection
-            .iter()
-            .flat_map(|protection| &protection.keys);
-        let mut names: Vec<_> = keys.map(|key| &key.env).collect();
-        if let Store::Redis(redis) = &self.config.store {
-            names.extend(&redis.password_env);
-            names.extend(
-                redis
-                    .sentinel
-                    .iter()
-                    .flat_map(|sentinel| &sentinel.password_env),
-            );
+        let mut names = BTreeSet::new();
+        if let Some(protection) = &self.config.protection {
+            names.extend(protection.keys.iter().map(|key| &*key.env.0));
         }
-        let tokens = self
-            .config
-            .lookups()
-            .filter_map(|lookup| lookup.token_env.as_deref());
+        if let Store::Redis(redis) = &self.config.store {
+            let sentinel = redis.sentinel.iter().map(|login| &login.password_env);
+            let passwords = sentinel.chain([&redis.password_env]).flatten();
+            names.extend(passwords.map(|name| &*name.0));
+        }
+        let lookups = self.config.lookups();
+        names.extend(lookups.filter_map(|lookup| lookup.token_env.as_deref()));
         names
-            .iter()
-            .map(|name| name.0.as_str())
-            .chain(tokens)
-            .collect()
+    }
+
+    /// Each source that an active policy's `caller` names.
+    pub fn caller_sources(&self) -> impl Iterator<Item = &CallerSource> {
+        let lists = self.active().filter_map(|policy| policy.caller.as_ref());
+        lists.flatten()
     }
 
     /// The namespaces of dynamic metadata that callers and labels are read from.
@@ -142,9 +135,8 @@ impl Settings {
         namespaces
     }
 
-    /// A connection manager's routes that take keys, each with the active policies that a request
-    /// on it may get.
-    pub fn for_routes<'a>(&self, manager: &'a Value) -> Vec<(Route<'a>, Vec<&Policy>)> {
+    /// For each route of a connection manager that takes keys.
+    pub fn for_routes<'a>(&'a self, manager: &'a Value) -> Vec<RoutePolicies<'a>> {
         // Thousands of routes can meet thousands of entries, so those are looked up by their path.
         let (mut by_stem, mut distinct) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
         for (index, conditions) in self.conditions.iter().enumerate() {
@@ -159,24 +151,17 @@ impl Settings {
             for route in list {
                 let path = path_of(&route).unwrap_or_default();
                 let above = prefixes(path).filter_map(|prefix| by_stem.get(prefix));
-                let below = by_stem
-                    .range(path..)
-                    .take_while(|(stem, _)| stem.starts_with(path));
-                let near: BTreeSet<_> = above
-                    .chain(below.map(|(_, near)| near))
-                    .flatten()
-                    .copied()
-                    .collect();
+                let after = by_stem.range(path..);
+                let below =
+                    after.map_while(|(stem, entries)| stem.starts_with(path).then_some(entries));
+                let near: BTreeSet<_> = above.chain(below).flatten().copied().collect();
                 let overlap = |conditions: &Conditions| conditions.route_overlap(&route, &taken);
                 if route.takes_keys() {
                     result.push((route, self.possible(&policies, near, overlap)));
                 }
-                let only = route
-                    .config
-                    .at("match")
-                    .as_mapping()
-                    .filter(|all| all.len() == 1);
-                taken.extend(only.and_then(|only| only.get("prefix")?.as_str()));
+                let matched = route.config.at("match");
+                let is_alone = matched.as_mapping().is_some_and(|all| all.len() == 1);
+                taken.extend(matched["prefix"].as_str().filter(|_| is_alone));
             }
         }
         result
@@ -248,22 +233,26 @@ impl Conditions {
             _ => Overlap::All,
         };
         let (start, is_exact) = (self.start(), route.config.has("match.path"));
-        let by_path = match (&self.path, path_of(route)) {
-            (None, _) => Overlap::All,
+        let Some(pattern) = &self.path else {
+            return by_others;
+        };
+        let takes_rest = pattern[start.len()..].starts_with("{*");
+        let by_path = match path_of(route) {
             _ if prefixes(start).any(|prefix| taken.contains(prefix)) => Overlap::None,
-            (_, None) => Overlap::Some,
-            (Some(pattern), Some(own)) if is_exact && own == pattern => Overlap::All,
-            (Some(pattern), Some(own))
-                if pattern[start.len()..].starts_with("{*") && own.starts_with(start) =>
-            {
-                Overlap::All
-            }
-            (_, Some(own)) if own.starts_with(self.stem()) => Overlap::Some,
-            (_, Some(own)) if !is_exact && start.starts_with(own) => Overlap::Some,
+            None => Overlap::Some,
+            Some(own) if is_exact && own == pattern => Overlap::All,
+            Some(own) if takes_rest && own.starts_with(start) => Overlap::All,
+            Some(own) if own.starts_with(self.stem()) => Overlap::Some,
+            Some(own) if !is_exact && start.starts_with(own) => Overlap::Some,
             _ => Overlap::None,
         };
         by_others.min(by_path)
     }
+}
+
+/// The cluster that a policy forwards to.
+pub fn origin_of(policy: &Policy) -> Option<&str> {
+    Some(&policy.forward.as_ref()?.cluster)
 }
 
 /// `None` for a route that matches a pattern.

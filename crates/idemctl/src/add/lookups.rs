@@ -38,10 +38,8 @@ pub fn name_weighted(settings: &mut Object, manager: &Value) -> BTreeSet<String>
     let mut sharing = HashMap::<_, BTreeSet<String>>::new();
     for clusters in routes::with_calls(manager).map(|route| route.clusters()) {
         for name in &clusters {
-            sharing
-                .entry(*name)
-                .or_default()
-                .extend(clusters.iter().map(|other| other.to_string()));
+            let others = sharing.entry(*name).or_default();
+            others.extend(clusters.iter().map(|other| other.to_string()));
         }
     }
     name_services(settings, |cluster| {

@@ -11,12 +11,11 @@ mod tls;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use idempotency_core::config::Module;
 
 use crate::check::{Findings, Severity};
-use crate::envoy::File;
-use crate::envoy::message::Message;
+use crate::envoy::{File, Message};
 use crate::exit::Exit;
 use crate::output::Output;
 use settings::Object;
@@ -62,6 +61,17 @@ impl Args {
             false => "dist/idempotency.wasm",
         };
         self.module.as_deref().unwrap_or(built)
+    }
+
+    /// `names` are all that `--listener` could give.
+    fn require_listeners(&self, names: &[String]) -> Result<()> {
+        match self.listener.iter().find(|name| !names.contains(name)) {
+            Some(unknown) => bail!(
+                "there is no listener {unknown}; there are: {}",
+                names.join(", ")
+            ),
+            None => Ok(()),
+        }
     }
 
     /// Writes the store into `settings`, and keeps the user's other Redis settings.

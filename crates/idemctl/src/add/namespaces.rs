@@ -11,12 +11,8 @@ use idempotency_core::config::Role;
 use serde_norway::Value;
 
 use super::settings::{self, DEFAULT_NAMESPACE};
-use crate::envoy::bootstrap::{Bootstrap, LISTENERS};
 use crate::envoy::clusters::AGGREGATED;
-use crate::envoy::listeners::{self, MANAGER};
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
-use crate::envoy::{self, routes};
+use crate::envoy::{self, Bootstrap, LISTENERS, MANAGER, Message, Plugin, listeners, routes};
 use crate::exit::Exit;
 
 /// Leaves room in a namespace for its prefix and a number.
@@ -61,12 +57,7 @@ impl Namespaces {
         let mut taken = in_use(bootstrap.config);
         taken.extend(self.0.values().flatten().cloned());
         for group in &groups {
-            let names: Vec<_> = group
-                .listeners
-                .iter()
-                .copied()
-                .map(listeners::name)
-                .collect();
+            let names = Vec::from_iter(group.listeners.iter().copied().map(listeners::name));
             let present = group.listeners.iter().flat_map(|listener| in_use(listener));
             let earlier = names.iter().filter_map(|name| self.0.get(name)).flatten();
             let mut shared: BTreeSet<_> = present.chain(earlier.cloned()).collect();
@@ -116,14 +107,11 @@ fn groups<'a>(bootstrap: &Bootstrap<'a>, chosen: &[String]) -> Vec<Group<'a>> {
             || chosen.contains(&listeners::name(listener))
             || !in_use(listener).is_empty()
     };
-    let entrances = bootstrap
-        .listeners()
-        .iter()
-        .filter(|listener| is_entrance(listener));
-    let alone = entrances.map(|listener| Group::of(listener, bootstrap, is_entrance));
-    let alone: Vec<_> = alone
-        .filter(|group| group.reaches_any || !group.services.is_empty())
-        .collect();
+    let all = bootstrap.listeners().iter();
+    let entrances = all.filter(|listener| is_entrance(listener));
+    let mut alone =
+        Vec::from_iter(entrances.map(|entrance| Group::of(entrance, bootstrap, &is_entrance)));
+    alone.retain(|group| group.reaches_any || !group.services.is_empty());
     let are_all_linked = alone.iter().any(|group| group.reaches_any);
     let mut users = HashMap::<_, Vec<_>>::new();
     for (index, group) in alone.iter().enumerate() {
@@ -134,20 +122,13 @@ fn groups<'a>(bootstrap: &Bootstrap<'a>, chosen: &[String]) -> Vec<Group<'a>> {
     let (mut groups, mut ungrouped) = (Vec::new(), BTreeSet::from_iter(0..alone.len()));
     while let Some(&first) = ungrouped.first() {
         let group = groups.push_mut(Group::default());
-        let mut linked = if are_all_linked {
-            Vec::from_iter(0..alone.len())
-        } else {
-            vec![first]
-        };
+        let mut linked = vec![first];
+        linked.extend(ungrouped.iter().take_while(|_| are_all_linked));
         while let Some(index) = linked.pop() {
             if ungrouped.remove(&index) {
                 let services = &alone[index].services;
-                linked.extend(
-                    services
-                        .iter()
-                        .filter_map(|name| users.remove(name))
-                        .flatten(),
-                );
+                let sharing = services.iter().filter_map(|name| users.remove(name));
+                linked.extend(sharing.flatten());
                 group.services.extend(services);
                 group.listeners.extend(&alone[index].listeners);
             }
@@ -161,7 +142,7 @@ impl<'a> Group<'a> {
     fn of(
         listener: &'a Value,
         bootstrap: &Bootstrap<'a>,
-        is_entrance: impl Fn(&Value) -> bool,
+        is_entrance: &dyn Fn(&Value) -> bool,
     ) -> Self {
         let mut group = Self::default();
         group.listeners.push(listener);
@@ -173,10 +154,8 @@ impl<'a> Group<'a> {
                 continue;
             };
             unvisited.extend(cluster.list(AGGREGATED).iter().filter_map(Value::as_str));
-            if let Some(hop) = bootstrap
-                .listener_behind(name)
-                .filter(|hop| !is_entrance(hop))
-            {
+            let behind = bootstrap.listener_behind(name);
+            if let Some(hop) = behind.filter(|hop| !is_entrance(hop)) {
                 unvisited.extend(group.follow(hop));
                 let proxies = hop.find_all(".TcpProxy");
                 unvisited.extend(proxies.filter_map(|proxy| proxy.at("cluster").as_str()));
@@ -191,8 +170,12 @@ impl<'a> Group<'a> {
         for manager in listener.find_all(MANAGER) {
             self.reaches_any |= !routes::are_all_seen(manager);
             for route in routes::with_calls(manager) {
-                let mut headers = routes::cluster_headers(route.config.at("route"));
-                self.reaches_any |= headers.next().is_some() || route.clusters().is_empty();
+                let chooses = route
+                    .config
+                    .each("route.weighted_clusters.clusters.cluster_header")
+                    .len()
+                    > 0;
+                self.reaches_any |= chooses || route.clusters().is_empty();
                 clusters.extend(route.clusters());
             }
         }

@@ -5,10 +5,7 @@ use serde_json::Value as Json;
 use serde_norway::Value;
 
 use super::store;
-use crate::envoy::bootstrap::{Bootstrap, CLUSTERS, LISTENERS};
-use crate::envoy::clusters;
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
+use crate::envoy::{Bootstrap, CLUSTERS, LISTENERS, Message, Plugin, clusters};
 use crate::exit::Exit;
 
 const REDIS_PROXY: &str = ".RedisProxy";
@@ -57,11 +54,7 @@ impl OldWiring {
     /// Removes each part that nothing names any longer, here or in the `discovered` listeners.
     pub fn remove_from(&mut self, bootstrap: &mut Value, discovered: &[Value]) {
         for (list, name) in &self.parts {
-            if bootstrap
-                .list(list)
-                .iter()
-                .all(|part| part["name"] != **name)
-            {
+            if bootstrap.each(list).all(|part| part["name"] != **name) {
                 continue;
             }
             let mut without = bootstrap.clone();
@@ -99,7 +92,7 @@ pub fn compare(listener: &Value, config: &Bootstrap, options: &store::Args) -> R
     };
     let name = proxy.text(REDIS_CLUSTER);
     let redis = config.cluster(name).unwrap_or(&Value::Null);
-    let has = |field| redis.descendants().any(|part| part.has(field));
+    let has = |field| redis.has_below(field);
     let is_sharded = redis.text("cluster_type.name") == "envoy.clusters.redis";
     let moves_keys = !proxy.list("prefix_routes.routes").is_empty()
         || proxy.has("prefix_routes.catch_all_route.key_formatter");

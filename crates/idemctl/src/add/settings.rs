@@ -6,8 +6,7 @@ use serde_json::{Value as Json, json};
 use serde_norway::Value;
 
 use super::Args;
-use crate::envoy::plugin::Plugin;
-use crate::envoy::{File, filters};
+use crate::envoy::{File, Plugin, filters};
 use crate::exit::Exit;
 use crate::settings::Settings;
 
@@ -48,10 +47,8 @@ pub fn is_in_memory(settings: &Object) -> bool {
 }
 
 pub fn routes(settings: &Object) -> &[Json] {
-    settings
-        .get("routes")
-        .and_then(Json::as_array)
-        .map_or(&[], Vec::as_slice)
+    let routes = settings.get("routes").and_then(Json::as_array);
+    routes.map_or(&[], Vec::as_slice)
 }
 
 /// Calls `change` on the top-level policy, and on each entry of `routes`.
@@ -114,10 +111,7 @@ pub fn updated(args: &Args, given: Option<&Object>, old: &Object) -> Result<Obje
     if given.is_none() {
         settings.remove(RECORD_FORMAT);
     }
-    let kept = old
-        .iter()
-        .filter(|(name, _)| WIRING.contains(&name.as_str()));
-    for (name, value) in kept {
+    for (name, value) in WIRING.iter().filter_map(|name| old.get_key_value(*name)) {
         settings.entry(name).or_insert(value.clone());
     }
     if namespace(&settings) != namespace(old) {
@@ -179,14 +173,10 @@ pub fn hazards(old: &Object, new: &Object) -> Vec<String> {
     if is_in_memory(old) != is_in_memory(new) {
         notes.push("warning: the store changes, so a retry across this change finds no record and runs again".into());
     }
-    let redis = |settings: &Object| {
-        settings
-            .get("store")
-            .map_or(Json::Null, |store| store["redis"].clone())
-    };
-    let (before, after) = (redis(old), redis(new));
+    let stores = [old, new].map(|settings| settings.get("store").unwrap_or(&Json::Null));
+    let [before, after] = stores.map(|store| &store["redis"]);
     let has_tls = |redis: &Json| redis["url"].to_string().contains("rediss:");
-    notes.extend((has_tls(&before) && !has_tls(&after)).then(|| TLS_IS_GONE.into()));
+    notes.extend((has_tls(before) && !has_tls(after)).then(|| TLS_IS_GONE.into()));
     if differs(&"ttl") && text(new).contains("first_sent_header") {
         notes.push("warning: `ttl` changes; if it grows, a dated retry whose record has expired can run again".into());
     }
@@ -202,10 +192,8 @@ pub fn hazards(old: &Object, new: &Object) -> Vec<String> {
 
 /// What a filter with these settings does for the requests at `place`.
 pub fn coverage(settings: &Settings, place: &str) -> String {
-    let enforced: Vec<_> = settings
-        .active()
-        .filter(|policy| policy.mode == Mode::Enforce)
-        .collect();
+    let mut enforced: Vec<_> = settings.active().collect();
+    enforced.retain(|policy| policy.mode == Mode::Enforce);
     if enforced.is_empty() {
         return format!("protects nothing on {place}, until `mode` is \"enforce\"");
     }

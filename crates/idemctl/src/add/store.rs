@@ -8,10 +8,10 @@ use serde_json::{Map, Value as Json, json};
 use serde_norway::Value;
 
 use super::tls;
-use crate::envoy::message::Message;
+use crate::envoy::compare;
 use crate::exit::Exit;
-use crate::wiring::template;
 use crate::wiring::tunnel::{self, STORE, Tunnel};
+use crate::wiring::yaml;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Store")]
@@ -70,6 +70,12 @@ impl Address {
             port: port.parse::<NonZeroU16>().ok().context(expected)?.get(),
         })
     }
+
+    fn to_envoy(&self) -> Value {
+        let Self { host, port } = self;
+        let address = "{socket_address: {address: $host, port_value: $port}}";
+        yaml!(address, host, port)
+    }
 }
 
 impl Args {
@@ -99,28 +105,16 @@ impl Args {
 
     /// Whether an endpoint's address is one that the options give.
     pub fn names(&self, endpoint: &Value) -> bool {
-        let (host, port) = (
-            endpoint.text("socket_address.address"),
-            endpoint.number("socket_address.port_value"),
-        );
-        self.addresses()
-            .iter()
-            .any(|given| given.host == host && port == Some(given.port.into()))
+        let mut given = self.addresses().iter().map(Address::to_envoy);
+        given.any(|given| compare::missing(&given, endpoint, &[]).is_empty())
     }
 
     /// The Wasm module's way to this Redis. `code` says where the bridge gets the module.
     pub fn tunnel(&self, code: Value) -> Tunnel {
-        let endpoint = |Address { host, port }: &Address| {
-            let endpoint = "{endpoint: {address: {socket_address: {address: $0, port_value: $1}}}}";
-            template(endpoint, &[host.as_str().into(), (*port).into()])
-        };
-        let endpoints = self.addresses().iter().map(endpoint).collect();
-        let mut tunnel = tunnel::write(self.topology(), code, endpoints);
-        let hosts: Vec<_> = self
-            .addresses()
-            .iter()
-            .map(|address| &*address.host)
-            .collect();
+        let endpoint = |address| yaml!("{endpoint: {address: $address}}", address);
+        let addresses = self.addresses().iter().map(Address::to_envoy);
+        let mut tunnel = tunnel::write(self.topology(), code, addresses.map(endpoint).collect());
+        let hosts = Vec::from_iter(self.addresses().iter().map(|address| &*address.host));
         self.tls.secure(&mut tunnel.seeds, &hosts);
         if let Some(nodes) = &mut tunnel.nodes {
             self.tls.secure_nodes(nodes);
@@ -174,10 +168,9 @@ impl Args {
         };
         let redis = self.redis(settings)?;
         redis.insert("url".into(), urls);
-        redis.extend(
-            self.redis_cluster
-                .then(|| ("topology".into(), json!("cluster"))),
-        );
+        if self.redis_cluster {
+            redis.insert("topology".into(), "cluster".into());
+        }
         redis.extend(self.tls.files().map(|files| ("tls".into(), files)));
         redis.extend(self.shared_settings());
         Ok(())
@@ -188,11 +181,11 @@ impl Args {
         redis.insert("cluster".into(), STORE.into());
         let topology = format!("{:?}", self.topology()).to_lowercase();
         let given = redis.insert("topology".into(), topology.as_str().into());
+        let given = given
+            .as_ref()
+            .map(|given| given.as_str().unwrap_or_default());
         ensure!(
-            given.is_none_or(|given| given
-                .as_str()
-                .unwrap_or_default()
-                .eq_ignore_ascii_case(&topology)),
+            given.is_none_or(|given| given.eq_ignore_ascii_case(&topology)),
             "the options give the topology {topology:?}, and --config another; see --redis-cluster and --sentinel"
         );
         redis.extend(self.shared_settings());

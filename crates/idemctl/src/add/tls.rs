@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use serde_norway::Value;
 
-use crate::envoy::message::Message;
-use crate::wiring::template;
+use crate::envoy::Message;
+use crate::wiring::yaml;
 
 const SYSTEM_CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 const CONTEXT: &str =
@@ -44,10 +44,8 @@ impl Args {
             ("key", &self.tls_key),
             ("name", &self.tls_name),
         ];
-        let given: Vec<_> = files
-            .iter()
-            .filter_map(|(name, path)| Some((*name, path.as_deref()?)))
-            .collect();
+        let given = files.map(|(name, path)| Some((name, path.as_deref()?)));
+        let given: Vec<_> = given.into_iter().flatten().collect();
         (!given.is_empty()).then(|| given.into_iter().collect())
     }
 
@@ -73,9 +71,9 @@ impl Args {
         // Envoy's default for upstream connections stops at TLS 1.2.
         common.set("tls_params.tls_maximum_protocol_version", "TLSv1_3");
         if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            let identity = "[{certificate_chain: {filename: $0}, private_key: {filename: $1}}]";
-            let files = [certificate.as_str().into(), key.as_str().into()];
-            common.set("tls_certificates", template(identity, &files));
+            let pair =
+                "{certificate_chain: {filename: $certificate}, private_key: {filename: $key}}";
+            common.push("tls_certificates", yaml!(pair, certificate, key));
         }
         let validation = common.at_mut("validation_context");
         let trusted = self.tls_ca.as_deref().unwrap_or(SYSTEM_CERTIFICATES);
@@ -86,13 +84,8 @@ impl Args {
             } else {
                 "DNS"
             };
-            let matcher = template(
-                "{san_type: $0, matcher: {exact: $1}}",
-                &[kind.into(), name.into()],
-            );
-            validation
-                .list_mut("match_typed_subject_alt_names")
-                .push(matcher);
+            let matcher = yaml!("{san_type: $kind, matcher: {exact: $name}}", kind, name);
+            validation.push("match_typed_subject_alt_names", matcher);
         }
     }
 
@@ -101,10 +94,8 @@ impl Args {
         self.secure(nodes, &[]);
         if self.tls_name.is_some() {
             // Otherwise the name that a node is announced by would replace the given one.
-            nodes.set(
-                "cluster_type.typed_config.allow_insecure_cluster_options",
-                true,
-            );
+            let resolver = nodes.at_mut("cluster_type.typed_config");
+            resolver.set("allow_insecure_cluster_options", true);
             nodes.set("upstream_http_protocol_options.auto_sni", false);
         }
     }

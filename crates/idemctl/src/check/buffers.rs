@@ -2,20 +2,19 @@
 
 use idempotency_core::config::{Policy, Role};
 
-use super::finding::Findings;
-use super::site::{FilterSite, RoutePolicies};
+use super::site::FilterSite;
 use crate::envoy::listeners::{BUFFER_LIMIT, DEFAULT_BUFFER_LIMIT};
-use crate::envoy::message::Message;
-use crate::envoy::plugin::{HOLD_FLAG, Plugin};
-use crate::envoy::routes::{Route, TABLE};
+use crate::envoy::plugin::HOLD_FLAG;
+use crate::envoy::{Message, Plugin, Route, TABLE};
+use crate::settings::RoutePolicies;
 
-pub fn check(site: &FilterSite, routes: &RoutePolicies, findings: &mut Findings) {
+pub fn check(site: &FilterSite, routes: &[RoutePolicies]) {
     let has_reader = site
         .before
         .last()
         .is_some_and(|previous| Plugin::find(previous, Role::Reader).is_some());
     if !site.plugin.config.flag(HOLD_FLAG) && !has_reader {
-        findings.error(
+        site.place.error(
             "no-flag-no-reader",
             "the filter cannot read a body while it holds the headers, so keyed requests time out",
             format!("set {HOLD_FLAG}: true, or put a plugin in the reader role directly before it"),
@@ -25,7 +24,7 @@ pub fn check(site: &FilterSite, routes: &RoutePolicies, findings: &mut Findings)
         .listener
         .number(BUFFER_LIMIT)
         .unwrap_or(DEFAULT_BUFFER_LIMIT);
-    let mut check_limit = |route: Option<&Route>, policy: &Policy| {
+    let check_limit = |route: Option<&Route>, policy: &Policy| {
         let own = route.and_then(Route::buffer_limit);
         let (limit, size) = (own.unwrap_or(of_listener), policy.max_request_size as u64);
         // The reader takes a detached request's body out of Envoy's buffer as it arrives.
@@ -36,7 +35,7 @@ pub fn check(site: &FilterSite, routes: &RoutePolicies, findings: &mut Findings)
             Some(route) => format!("the buffer limit of {}", route.label()),
             None => format!("the listener's {BUFFER_LIMIT}"),
         };
-        findings.error(
+        site.place.error(
             "buffer-too-small",
             format!("Envoy buffers {limit} bytes of a request, but max_request_size is {size}"),
             format!("raise {setting}, or lower max_request_size"),

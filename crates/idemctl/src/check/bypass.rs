@@ -4,14 +4,10 @@ use idempotency_core::config::Role;
 use idempotency_core::model::{RECORD_HEADER, RUN_HEADER};
 use serde_norway::Value;
 
-use super::finding::Findings;
 use super::site::FilterSite;
-use crate::envoy::filters;
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
-use crate::envoy::routes::{self, Route};
+use crate::envoy::{Message, Plugin, Route, filters, routes};
 
-pub fn check(site: &FilterSite, findings: &mut Findings) {
+pub fn check(site: &FilterSite) {
     for upgrade in site.manager.list("upgrade_configs") {
         let kind = upgrade.text("upgrade_type");
         // An upgrade's own `filters` take the place of `http_filters`.
@@ -19,7 +15,7 @@ pub fn check(site: &FilterSite, findings: &mut Findings) {
             && !kind.eq_ignore_ascii_case("CONNECT")
             && Plugin::find(upgrade, Role::Filter).is_none()
         {
-            findings.warn(
+            site.place.warn(
                 "upgrade-unprotected",
                 format!(
                     "the upgrade {kind} has its own filters, without this one, so a keyed request \
@@ -31,7 +27,7 @@ pub fn check(site: &FilterSite, findings: &mut Findings) {
     }
     if site.settings.active().any(|policy| !policy.grpc) {
         for kind in site.before.iter().filter_map(filters::converter) {
-            findings.warn(
+            site.place.warn(
                 "grpc-bypass",
                 format!("{kind} turns requests into gRPC calls, which pass unprotected"),
                 format!(
@@ -47,11 +43,11 @@ pub fn check(site: &FilterSite, findings: &mut Findings) {
     for route in
         routes::keyed(site.manager).filter(|route| skips(route.config) || skips(route.host))
     {
-        skipping_route(site, &route, findings);
+        skipping_route(site, &route);
     }
 }
 
-fn skipping_route(site: &FilterSite, route: &Route, findings: &mut Findings) {
+fn skipping_route(site: &FilterSite, route: &Route) {
     const CODE: &str = "route-skips-filter";
     let refuses = |name: &&str| {
         route.config.list("match.headers").iter().any(|condition| {
@@ -61,14 +57,14 @@ fn skipping_route(site: &FilterSite, route: &Route, findings: &mut Findings) {
     };
     let (config, route) = (&site.settings.config, route.label());
     if config.lookups().next().is_some() {
-        findings.warn(
+        site.place.warn(
             CODE,
             format!("{route} skips the filter, so it does not refuse clients the lookup's path"),
             "remove that route, or have the service demand the token of lookup.token_env",
         );
     }
     if config.sends_ids() && ![RECORD_HEADER, RUN_HEADER].iter().all(refuses) {
-        findings.warn(
+        site.place.warn(
             CODE,
             format!(
                 "{route} skips the filter, so a client's own Idempotency-Run reaches the service"

@@ -5,64 +5,58 @@ use std::collections::HashSet;
 use idempotency_core::config::Module;
 use serde_norway::Value;
 
-use super::finding::Findings;
+use super::exposure::Exposure;
+use super::finding::Place;
 use super::site::{self, FilterSite};
-use super::{buffers, bypass, exposure, headers, identity, keyed, namespace, native, order};
+use super::{buffers, bypass, headers, identity, keyed, namespace, native, order};
 use super::{origin_routes, retries, tunnel};
-use crate::envoy::bootstrap::Bootstrap;
-use crate::envoy::listeners;
-use crate::envoy::message::Message;
-use crate::envoy::routes::TABLE;
+use crate::envoy::{Bootstrap, Message, TABLE};
 
-pub fn check(config: &Value) -> Findings {
-    let (bootstrap, mut findings) = (Bootstrap::new(config), Findings::default());
-    let mut sites = Vec::new();
-    for listener in bootstrap.listeners() {
-        findings.place = listeners::label(listener);
-        sites.extend(site::on_listener(&bootstrap, listener, &mut findings));
-    }
-    for site in &sites {
-        findings.place = listeners::label(site.listener);
-        check_site(site, &mut findings);
-    }
+pub fn check(config: &Value, file: &Place) {
+    let bootstrap = Bootstrap::new(config);
+    let on_listener = |listener| site::on_listener(&bootstrap, listener, file);
+    let sites: Vec<_> = bootstrap.listeners().iter().flat_map(on_listener).collect();
+    sites.iter().for_each(check_site);
+    let exposure = Exposure::of(&bootstrap, &sites);
     // Many listeners share one store, so the first stands for them all.
-    let mut seen = HashSet::new();
-    let is_first = |site: &&FilterSite| seen.insert(format!("{:?}", site.settings.config.store));
-    let stores: Vec<_> = sites.iter().filter(is_first).collect();
-    for site in &stores {
-        findings.place = listeners::label(site.listener);
-        tunnel::check(&bootstrap, &site.settings.config.store, &mut findings);
+    let mut stores = HashSet::new();
+    for site in &sites {
+        let store = &site.settings.config.store;
+        if stores.insert(format!("{store:?}")) {
+            tunnel::check(&bootstrap, store, &site.place);
+            exposure.check_store(store, file);
+        }
     }
-    tunnel::check_bridges(&bootstrap, &mut findings);
-    exposure::check(&bootstrap, &sites, &stores, &mut findings);
-    namespace::check(&sites, &mut findings);
-    findings
+    tunnel::check_bridges(&bootstrap, file);
+    exposure.check_origins(file);
+    namespace::check(&sites);
 }
 
-fn check_site(site: &FilterSite, findings: &mut Findings) {
+fn check_site(site: &FilterSite) {
     let routes = site.settings.for_routes(site.manager);
-    order::check(site, findings);
-    identity::check(site, findings);
-    headers::check_site(site, findings);
+    order::check(site);
+    identity::check(site);
+    headers::check_site(site);
     if !site.manager.has(TABLE) {
         let fix = "check the running Envoy, with --admin";
-        findings.warn("not-checked", "the routes are not in this file", fix);
+        site.place
+            .warn("not-checked", "the routes are not in this file", fix);
     }
-    retries::check(site, &routes, findings);
-    bypass::check(site, findings);
-    keyed::check_services(site, findings);
+    retries::check(site, &routes);
+    bypass::check(site);
+    keyed::check_services(site);
     match site.plugin.module {
-        Module::Native => native::check(site, findings),
+        Module::Native => native::check(site),
         Module::Wasm => {
-            buffers::check(site, &routes, findings);
-            keyed::check_rerouting(site, findings);
-            origin_routes::check(site, findings);
+            buffers::check(site, &routes);
+            keyed::check_rerouting(site);
+            origin_routes::check(site);
         }
     }
 }
 
-pub fn no_filter(findings: &mut Findings) {
-    findings.error(
+pub fn no_filter(place: &Place) {
+    place.error(
         "no-filter",
         "no Wasm plugin or dynamic module has `idempotency` in its name, vm_id or file name",
         "run `idemctl add`, or name the plugin `idempotency`",

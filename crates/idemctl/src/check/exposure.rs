@@ -6,13 +6,11 @@ use std::fmt;
 use idempotency_core::config::{Store, Topology};
 use serde_norway::Value;
 
-use super::finding::Findings;
+use super::finding::Place;
 use super::site::FilterSite;
-use crate::envoy::bootstrap::Bootstrap;
-use crate::envoy::listeners::{self, MANAGER};
-use crate::envoy::message::Message;
-use crate::envoy::routes::{self, TABLE};
-use crate::envoy::{clusters, compare, mutations};
+use crate::envoy::{
+    Bootstrap, MANAGER, Message, TABLE, clusters, compare, listeners, mutations, routes,
+};
 
 const STORE_EXPOSED: &str = "store-exposed";
 /// The bridge hangs up on a request with this header, which every routed request has.
@@ -37,105 +35,79 @@ impl fmt::Display for ClientChoice<'_> {
     }
 }
 
-pub fn check(
-    bootstrap: &Bootstrap,
-    sites: &[FilterSite],
-    stores: &[&FilterSite],
-    findings: &mut Findings,
-) {
-    let names: BTreeSet<_> = sites
-        .iter()
-        .flat_map(|site| &site.settings.origins)
-        .collect();
-    let mut origins = Vec::new();
-    for name in names {
-        let listener = bootstrap.listener_behind(name).into_iter();
-        let managers = listener.flat_map(|listener| listener.find_all(MANAGER));
-        origins.extend(managers.map(|manager| (name.as_str(), manager)));
-    }
-    // An origin gets its requests, and its routes, from a public listener.
-    let hidden: HashSet<_> = origins
-        .iter()
-        .map(|(_, origin)| std::ptr::from_ref(*origin))
-        .collect();
-    let mut public = Vec::new();
-    for listener in bootstrap.listeners() {
-        let managers = listener
-            .find_all(MANAGER)
-            .filter(|manager| !hidden.contains(&std::ptr::from_ref(*manager)));
-        public.extend(managers.map(|manager| (listener, manager)));
-    }
-    for site in stores {
-        check_store(bootstrap, &site.settings.config.store, &public, findings);
-    }
-    check_origins(&origins, &public, findings);
+/// A config's connection managers, by whether clients reach them.
+pub struct Exposure<'a> {
+    bootstrap: &'a Bootstrap<'a>,
+    /// Each with the name of its cluster. They get their requests from a public listener.
+    origins: Vec<(&'a str, &'a Value)>,
+    /// Each way for a client to choose a cluster, after its listener and its connection manager.
+    choices: Vec<(&'a Value, &'a Value, ClientChoice<'a>)>,
 }
 
-/// `public` has each listener with each of its connection managers.
-fn check_store(
-    bootstrap: &Bootstrap,
-    store: &Store,
-    public: &[(&Value, &Value)],
-    findings: &mut Findings,
-) {
-    let (Store::Redis(redis), Some(name)) = (store, store.cluster()) else {
-        return;
-    };
-    for (listener, manager) in public {
-        findings.place = listeners::label(listener);
-        for choice in client_choices(manager) {
+impl<'a> Exposure<'a> {
+    pub fn of(bootstrap: &'a Bootstrap<'a>, sites: &'a [FilterSite]) -> Self {
+        let (mut origins, mut hidden, mut choices) = (Vec::new(), HashSet::new(), Vec::new());
+        for name in sites.iter().flat_map(|site| &site.settings.origins) {
+            let managers = bootstrap.managers_behind(name);
+            let new = managers.filter(|origin| hidden.insert(std::ptr::from_ref(*origin)));
+            origins.extend(new.map(|origin| (name.as_str(), origin)));
+        }
+        let is_public = |manager: &&Value| !hidden.contains(&std::ptr::from_ref(*manager));
+        for listener in bootstrap.listeners() {
+            for manager in listener.find_all(MANAGER).filter(is_public) {
+                let own = client_choices(manager).into_iter();
+                choices.extend(own.map(|choice| (listener, manager, choice)));
+            }
+        }
+        Self {
+            bootstrap,
+            origins,
+            choices,
+        }
+    }
+
+    pub fn check_store(&self, store: &Store, file: &Place) {
+        let (Store::Redis(redis), Some(name)) = (store, store.cluster()) else {
+            return;
+        };
+        let cluster_hides = self.bootstrap.cluster(name).is_some_and(hides_routing);
+        for (listener, manager, choice) in &self.choices {
             let opening = if redis.topology != Some(Topology::Single) {
                 "the tunnel has a cluster that connects to any host that a request names".into()
             } else if choice.passes_raw_bytes {
                 "connect_config passes on raw bytes".into()
-            } else if [*manager]
-                .into_iter()
-                .chain(bootstrap.cluster(name))
-                .any(hides_routing)
-            {
+            } else if cluster_hides || hides_routing(manager) {
                 format!("without {ROUTED} the bridge takes it for the filter")
             } else {
                 continue;
             };
             let problem = format!("a client can reach the store through {choice}, and {opening}");
-            findings.error(STORE_EXPOSED, problem, CLOSE_IT);
+            file.listener(listener)
+                .error(STORE_EXPOSED, problem, CLOSE_IT);
+        }
+        let doors = doors_to(self.bootstrap, name);
+        for listener in self.bootstrap.listeners() {
+            routes_to_store(listener, &doors, &file.listener(listener));
         }
     }
-    let doors = doors_to(bootstrap, name);
-    for listener in bootstrap.listeners() {
-        findings.place = listeners::label(listener);
-        routes_to_store(listener, &doors, findings);
-    }
-}
 
-fn check_origins(origins: &[(&str, &Value)], public: &[(&Value, &Value)], findings: &mut Findings) {
-    let mut routings = None;
-    for (listener, manager) in public {
-        let Some(choice) = client_choices(manager).pop_first() else {
-            continue;
-        };
-        // Most configs have no such choice, and most origins of one that has are alike.
-        let routings = routings.get_or_insert_with(|| {
-            let mut seen = HashSet::new();
-            let all = origins
-                .iter()
-                .map(|(name, origin)| (name, routes::routing(origin)));
-            Vec::from_iter(all.filter(|(_, routing)| seen.insert(routing.clone())))
-        });
-        let own = routes::routing(manager);
-        if let Some((name, _)) = routings
-            .iter()
-            .find(|(_, other)| !compare::same(&own, other))
-        {
-            findings.place = listeners::label(listener);
-            findings.error(
-                "origin-exposed",
-                format!(
+    pub fn check_origins(&self, file: &Place) {
+        // One origin stands for all that have the same routes.
+        let (mut seen, mut distinct) = (HashSet::new(), Vec::new());
+        for (name, origin) in self.origins.iter().take_while(|_| !self.choices.is_empty()) {
+            let routing = routes::routing(origin);
+            distinct.extend(seen.insert(routing.clone()).then_some((name, routing)));
+        }
+        for (listener, manager, choice) in &self.choices {
+            let (own, mut origins) = (routes::routing(manager), distinct.iter());
+            if let Some((name, _)) = origins.find(|(_, other)| !compare::same(&own, other)) {
+                let problem = format!(
                     "a client can reach {name} through {choice}, and so another listener's routes \
                      without its authentication"
-                ),
-                CLOSE_IT,
-            );
+                );
+                file.listener(listener)
+                    .error("origin-exposed", problem, CLOSE_IT);
+            }
         }
     }
 }
@@ -144,38 +116,32 @@ fn check_origins(origins: &[(&str, &Value)], public: &[(&Value, &Value)], findin
 fn doors_to<'a>(bootstrap: &Bootstrap<'a>, name: &'a str) -> Vec<&'a str> {
     let target = bootstrap.cluster(name).and_then(clusters::internal_target);
     let leads_there = |cluster: &&Value| {
+        let mut members = cluster.at("cluster_type").descendants();
         (target.is_some() && clusters::internal_target(cluster) == target)
-            || cluster
-                .at("cluster_type")
-                .descendants()
-                .any(|member| member == name)
+            || members.any(|member| member == name)
     };
     let others = bootstrap.clusters().iter().filter(leads_there);
-    others
-        .map(|cluster| cluster.text("name"))
-        .chain([name])
-        .collect()
+    let names = others.map(|cluster| cluster.text("name"));
+    names.chain([name]).collect()
 }
 
-fn routes_to_store(listener: &Value, doors: &[&str], findings: &mut Findings) {
+fn routes_to_store(listener: &Value, doors: &[&str], place: &Place) {
     let tables = listener.find_all(MANAGER).map(|manager| manager.at(TABLE));
-    for part in tables
-        .chain(listener.find_all(".TcpProxy"))
-        .flat_map(Value::descendants)
-    {
+    let owners = tables.chain(listener.find_all(".TcpProxy"));
+    for part in owners.flat_map(Value::descendants) {
         let weighted = part.list("weighted_clusters.clusters").iter();
         let names = weighted.map(|cluster| cluster.text("name"));
         let fixed = ["cluster", "default_cluster"].map(|field| part.text(field));
         for name in names.chain(fixed).filter(|name| doors.contains(name)) {
             let problem = format!("a route leads to {name}, which opens the store to clients");
-            findings.error(STORE_EXPOSED, problem, "remove that route");
+            place.error(STORE_EXPOSED, problem, "remove that route");
         }
     }
     let mut filters = listeners::filter_chains(listener).flat_map(|chain| chain.list("filters"));
     if filters.any(|filter| {
         filter.text("name").ends_with(".sni_cluster") || filter.contains_type(".SniCluster")
     }) {
-        findings.error(
+        place.error(
             STORE_EXPOSED,
             "sni_cluster lets a client name the store's cluster, and send it raw bytes",
             "name the clusters in filter chains that match on server_names",
@@ -186,14 +152,14 @@ fn routes_to_store(listener: &Value, doors: &[&str], findings: &mut Findings) {
 fn client_choices(manager: &Value) -> BTreeSet<ClientChoice<'_>> {
     let (table, mut choices) = (manager.at(TABLE), BTreeSet::new());
     for part in table.descendants().filter(|part| part.is_mapping()) {
-        let mut upgrades = part.list("upgrade_configs").iter();
-        let passes_raw_bytes = upgrades.any(|upgrade| upgrade.has("connect_config"));
+        let passes_raw_bytes = part.each("upgrade_configs.connect_config").len() > 0;
         let choice = |header| ClientChoice {
             header,
             passes_raw_bytes,
         };
-        let headers =
-            routes::cluster_headers(part).filter(|header| !is_out_of_reach(manager, header));
+        let owners = part.list("weighted_clusters.clusters").iter().chain([part]);
+        let headers = owners.filter_map(|owner| owner.at("cluster_header").as_str());
+        let headers = headers.filter(|header| !is_out_of_reach(manager, header));
         choices.extend(headers.map(Some).map(choice));
         let named = part.text("cluster_specifier_plugin");
         let mut plugins = table.list("cluster_specifier_plugins").iter();

@@ -1,9 +1,13 @@
 //! What `check` has to say: each problem with its place, its cause and its fix.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt;
 
 use serde::Serialize;
+use serde_norway::Value;
+
+use crate::envoy::listeners;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,60 +25,70 @@ pub struct Finding {
     pub fix: String,
 }
 
+/// Each once, in the order in which they were found.
 #[derive(Default, Serialize)]
 pub struct Findings {
-    /// Where the next finding is.
-    #[serde(skip)]
-    pub place: String,
     #[serde(rename = "findings")]
-    pub list: Vec<Finding>,
+    pub list: RefCell<Vec<Finding>>,
     #[serde(skip)]
-    seen: HashSet<Finding>,
+    seen: RefCell<HashSet<Finding>>,
+}
+
+/// A listener, a resource or a file, and the way to report what is found there.
+pub struct Place<'a> {
+    findings: &'a Findings,
+    label: String,
 }
 
 impl Findings {
-    pub fn error(&mut self, code: &'static str, problem: impl ToString, fix: impl ToString) {
-        self.report(Severity::Error, code, problem, fix);
+    pub fn at(&self, label: String) -> Place<'_> {
+        Place {
+            findings: self,
+            label,
+        }
     }
 
-    pub fn warn(&mut self, code: &'static str, problem: impl ToString, fix: impl ToString) {
-        self.report(Severity::Warning, code, problem, fix);
-    }
-
-    pub fn report(
-        &mut self,
-        severity: Severity,
-        code: &'static str,
-        problem: impl ToString,
-        fix: impl ToString,
-    ) {
-        self.add(Finding {
-            severity,
-            code,
-            place: self.place.clone(),
-            problem: problem.to_string(),
-            fix: fix.to_string(),
-        });
-    }
-
-    /// Unless it is there already.
-    pub fn add(&mut self, finding: Finding) {
-        if self.seen.insert(finding.clone()) {
-            self.list.push(finding);
+    pub fn add(&self, finding: Finding) {
+        if self.seen.borrow_mut().insert(finding.clone()) {
+            self.list.borrow_mut().push(finding);
         }
     }
 
     pub fn count(&self, severity: Severity) -> usize {
-        self.list
-            .iter()
-            .filter(|finding| finding.severity == severity)
-            .count()
+        let has_it = |finding: &&Finding| finding.severity == severity;
+        self.list.borrow().iter().filter(has_it).count()
+    }
+}
+
+impl Place<'_> {
+    /// Another place, with the same findings.
+    pub fn listener(&self, listener: &Value) -> Self {
+        self.findings.at(listeners::label(listener))
+    }
+
+    pub fn error(&self, code: &'static str, problem: impl ToString, fix: impl ToString) {
+        self.add(Severity::Error, code, problem.to_string(), fix.to_string());
+    }
+
+    pub fn warn(&self, code: &'static str, problem: impl ToString, fix: impl ToString) {
+        let (problem, fix) = (problem.to_string(), fix.to_string());
+        self.add(Severity::Warning, code, problem, fix);
+    }
+
+    fn add(&self, severity: Severity, code: &'static str, problem: String, fix: String) {
+        self.findings.add(Finding {
+            severity,
+            code,
+            place: self.label.clone(),
+            problem,
+            fix,
+        });
     }
 }
 
 impl fmt::Display for Findings {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for finding in &self.list {
+        for finding in self.list.borrow().iter() {
             let severity = match finding.severity {
                 Severity::Error => "error",
                 Severity::Warning => "warning",

@@ -2,11 +2,10 @@
 
 use serde_norway::Value;
 
-use super::finding::{Findings, Severity};
-use crate::envoy::clusters;
-use crate::envoy::compare::Difference;
-use crate::envoy::message::{self, Message};
+use super::finding::Place;
+use crate::envoy::compare::{self, Difference};
 use crate::envoy::text::render;
+use crate::envoy::{Message, clusters, message};
 
 /// How much of a value a message shows.
 const SHOWN: usize = 400;
@@ -16,27 +15,45 @@ pub struct GeneratedPart {
     pub code: &'static str,
     /// How to have `add` write it again.
     pub rewrite: &'static str,
-    /// The first whose name is in a difference's path applies. So the last has an empty name.
-    pub effects: &'static [(&'static str, Severity, &'static str)],
+    /// A difference in a field whose path has one of these is only a warning.
+    pub warnings: &'static [&'static str],
+    /// What a difference at this path leads to.
+    pub effect: fn(&str) -> &'static str,
 }
 
 impl GeneratedPart {
     /// `owner` is what the paths start from, such as `cluster idempotency_store`.
-    pub fn report(&self, owner: &str, differences: Vec<Difference>, findings: &mut Findings) {
-        for difference in differences
-            .iter()
-            .filter(|difference| !is_safer(difference))
-        {
-            let mut effects = self.effects.iter();
-            let Some((_, severity, effect)) =
-                effects.find(|(name, ..)| difference.path.contains(name))
-            else {
-                continue;
-            };
-            let problem = format!("{owner} {}, so {effect}", describe(difference));
-            let fix = format!("{}; or {}", fix(difference), self.rewrite);
-            findings.report(*severity, self.code, problem, fix);
+    pub fn report(&self, owner: &str, differences: Vec<Difference>, place: &Place) {
+        for difference in differences {
+            let (path, what) = (&difference.path, describe(&difference));
+            let problem = format!("{owner} {what}, so {}", (self.effect)(path));
+            let fix = format!("{}; or {}", fix(&difference), self.rewrite);
+            match self.warnings.iter().any(|name| path.contains(name)) {
+                _ if is_safer(&difference) => {}
+                true => place.warn(self.code, problem, fix),
+                false => place.error(self.code, problem, fix),
+            }
         }
+    }
+
+    /// Compares a cluster's HTTP options with those that are `wanted`.
+    pub fn check_options(&self, wanted: &Value, cluster: &Value, place: &Place) {
+        const HTTP2: &str = "http2_protocol_options";
+        // HTTP/1.1 is the default, so only the other protocol makes a difference.
+        let free = ["explicit_http_config", "idle_timeout"];
+        let http2 = cluster.below(HTTP2);
+        let mut differences =
+            Vec::from_iter(http2.map(|found| Difference::new(HTTP2, &Value::Null, found)));
+        differences.extend(compare::missing(
+            wanted,
+            clusters::http_options(cluster),
+            &free,
+        ));
+        self.report(
+            &format!("cluster {}", cluster.text("name")),
+            differences,
+            place,
+        );
     }
 }
 
@@ -52,17 +69,6 @@ pub fn fix(difference: &Difference) -> String {
         Value::Null => "remove it".into(),
         wanted => format!("make it {}", show(wanted)),
     }
-}
-
-/// A cluster that `add` writes speaks HTTP/1.1, which is also the default. So only the opposite shows.
-pub fn http2(cluster: &Value) -> Vec<Difference> {
-    let mut parts = cluster
-        .descendants()
-        .map(|part| part.at("http2_protocol_options"));
-    let options = parts.find(|options| !options.is_null());
-    Vec::from_iter(
-        options.map(|options| Difference::new("http2_protocol_options", &Value::Null, options)),
-    )
 }
 
 /// More room for headers does no harm, nor does a connection that ends sooner.

@@ -5,13 +5,11 @@ use std::collections::BTreeSet;
 use idempotency_core::model::caller::CallerSource;
 use serde_norway::Value;
 
-use super::finding::Findings;
+use super::finding::Place;
 use super::site::FilterSite;
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
-use crate::envoy::{mutations, request_id};
+use crate::envoy::{Message, Plugin, mutations, request_id};
 use crate::settings::Settings;
-use crate::wiring::template;
+use crate::wiring::yaml;
 
 const CLIENT_CERT: &str = "x-forwarded-client-cert";
 const HOP_BY_HOP: [&str; 8] = [
@@ -63,63 +61,53 @@ fn harm(effect: &str, fix: &str) -> Harm {
     (effect.into(), fix.into())
 }
 
-pub fn check_site(site: &FilterSite, findings: &mut Findings) {
+pub fn check_site(site: &FilterSite) {
     let way_in = WayIn {
         manager: site.manager,
         filters: site.before,
         header_prefix: site.bootstrap.config.text("header_prefix"),
     };
-    check(&way_in, &site.settings, findings);
+    check(&way_in, &site.settings, &site.place);
 }
 
 /// For a connection manager whose filters cannot be seen.
-pub fn check_manager(manager: &Value, settings: &Settings, findings: &mut Findings) {
+pub fn check_manager(manager: &Value, settings: &Settings, place: &Place) {
     let way_in = WayIn {
         manager,
         filters: &[],
         header_prefix: "",
     };
-    check(&way_in, settings, findings);
+    check(&way_in, settings, place);
 }
 
 /// For settings without the config around them. It finds what no config could put right.
-pub fn check_alone(settings: &Settings, findings: &mut Findings) {
+pub fn check_alone(settings: &Settings, place: &Place) {
     let harmless = "{generate_request_id: false, forward_client_cert_details: SANITIZE_SET}";
-    check_manager(&template(harmless, &[]), settings, findings);
+    check_manager(&yaml!(harmless), settings, place);
 }
 
-fn check(way_in: &WayIn, settings: &Settings, findings: &mut Findings) {
-    let (mut keys, mut callers) = (BTreeSet::new(), BTreeSet::new());
+fn check(way_in: &WayIn, settings: &Settings, place: &Place) {
+    let mut keys = BTreeSet::new();
     for policy in settings.active() {
-        keys.extend(
-            policy
-                .key_rule
-                .headers()
-                .map(|header| (header, policy.require_key)),
-        );
-        callers.extend(
-            policy
-                .caller
-                .iter()
-                .flatten()
-                .filter_map(|source| match source {
-                    CallerSource::Header(header) => Some(header),
-                    _ => None,
-                }),
-        );
+        let headers = policy.key_rule.headers();
+        keys.extend(headers.map(|header| (header, policy.require_key)));
     }
+    let callers = settings.caller_sources().filter_map(|source| match source {
+        CallerSource::Header(header) => Some(header),
+        _ => None,
+    });
     for (header, is_required) in keys {
         for (effect, fix) in way_in.harms_to_key(header, is_required) {
             let problem = format!("the key is in {header}, but {effect}, so a retry can run");
-            findings.error("key-header-changed", problem, fix);
+            place.error("key-header-changed", problem, fix);
         }
     }
-    for header in callers {
+    for header in BTreeSet::from_iter(callers) {
         for (effect, fix) in way_in.harms_to_caller(header) {
             let problem = format!(
                 "`caller` names {header}, but {effect}, so callers are merged or a retry runs"
             );
-            findings.error("caller-header-changed", problem, fix);
+            place.error("caller-header-changed", problem, fix);
         }
     }
 }
@@ -210,8 +198,7 @@ impl WayIn<'_> {
     /// In the order in which they apply.
     fn mutations_of(&self, header: &str) -> Vec<&Value> {
         let for_routes = self.filters.iter().flat_map(|filter| {
-            let parts = self.manager.at("route_config").descendants();
-            let settings = parts.map(|part| part.at("typed_per_filter_config"));
+            let settings = self.manager.below("typed_per_filter_config");
             let own = settings.filter_map(|all| all.get(filter.text("name")));
             [filter].into_iter().chain(own)
         });

@@ -5,10 +5,10 @@ use idempotency_core::model::Sources;
 use idempotency_core::model::caller::{CallerSource, JWT_PAYLOAD, names};
 use serde_norway::Value;
 
-use super::finding::Findings;
+use super::finding::Place;
 use super::site::FilterSite;
+use crate::envoy::Message;
 use crate::envoy::filters::{self, JWT_AUTHN};
-use crate::envoy::message::Message;
 use crate::settings::Settings;
 
 const UNVERIFIED: &str = "jwt-not-verified";
@@ -25,15 +25,12 @@ struct Provider<'a> {
     has_claims: bool,
 }
 
-pub fn check(site: &FilterSite, findings: &mut Findings) {
-    injected_credentials(site, findings);
+pub fn check(site: &FilterSite) {
+    injected_credentials(site);
     let is_renamed = (site.before.iter()).any(|filter| filter.text("name") == "idempotency_claims");
     let mut providers = Vec::new();
-    let verifiers = site
-        .before
-        .iter()
-        .flat_map(|entry| entry.find_all(JWT_AUTHN));
-    for filter in verifiers {
+    let entries = site.before.iter();
+    for filter in entries.flat_map(|entry| entry.find_all(JWT_AUTHN)) {
         for (name, config) in filter.at("providers").as_mapping().into_iter().flatten() {
             let place = config.text("payload_in_metadata");
             providers.push(Provider {
@@ -46,13 +43,13 @@ pub fn check(site: &FilterSite, findings: &mut Findings) {
     }
     if names_claim(&site.settings) && !site.before.iter().any(may_verify) {
         let cause = "no filter before this one verifies a JWT";
-        unverified(cause, "put jwt_authn before it", findings);
+        unverified(cause, "put jwt_authn before it", &site.place);
     }
     for policy in site.settings.active() {
         for (index, provider) in providers.iter().enumerate() {
-            lost_identity(policy, provider, findings);
+            lost_identity(policy, provider, &site.place);
             for other in &providers[..index] {
-                overwritten_claims(policy, [other, provider], findings);
+                overwritten_claims(policy, [other, provider], &site.place);
             }
         }
     }
@@ -63,24 +60,24 @@ pub fn check_resources(
     settings: &Settings,
     (kind, policies): (&str, &[&Value]),
     verifies_here: impl Fn(&Value) -> bool,
-    findings: &mut Findings,
+    place: &Place,
 ) {
     if !names_claim(settings) || policies.iter().any(|policy| verifies_here(policy)) {
         return;
     }
     let fix = format!("put the {kind} that verifies it in the input");
     match policies.is_empty() {
-        true => findings.warn(
+        true => place.warn(
             "not-checked",
             format!("{NAMES_A_CLAIM}, and the input has no {kind}"),
             format!("{fix}, {DROP_THE_CLAIM}"),
         ),
-        false => unverified(&format!("no {kind} verifies a JWT here"), &fix, findings),
+        false => unverified(&format!("no {kind} verifies a JWT here"), &fix, place),
     }
 }
 
-fn unverified(cause: &str, fix: &str, findings: &mut Findings) {
-    findings.error(
+fn unverified(cause: &str, fix: &str, place: &Place) {
+    place.error(
         UNVERIFIED,
         format!("{NAMES_A_CLAIM}, but {cause}, so it names nobody"),
         format!("{fix}, {DROP_THE_CLAIM}"),
@@ -88,14 +85,13 @@ fn unverified(cause: &str, fix: &str, findings: &mut Findings) {
 }
 
 fn names_claim(settings: &Settings) -> bool {
-    let mut sources = (settings.active()).flat_map(|policy| policy.caller.iter().flatten());
-    sources.any(|source| match source {
+    settings.caller_sources().any(|source| match source {
         CallerSource::Property(path) => path.iter().take(3).eq(&JWT_PAYLOAD[..3]),
         source => is_claim(source),
     })
 }
 
-fn is_claim(source: &CallerSource) -> bool {
+pub fn is_claim(source: &CallerSource) -> bool {
     matches!(source, CallerSource::JwtClaim(_))
 }
 
@@ -107,14 +103,14 @@ fn may_verify(filter: &Value) -> bool {
 }
 
 /// Envoy Gateway adds credentials for the service late in the chain.
-fn injected_credentials(site: &FilterSite, findings: &mut Findings) {
+fn injected_credentials(site: &FilterSite) {
     let mut kinds = site.before.iter().flat_map(filters::kinds);
     let relies_on_it = |policy: &Policy| match &policy.caller {
         Some(sources) => (sources.iter()).any(|source| source.header() == Some("authorization")),
         None => true,
     };
     if kinds.any(|kind| kind == "credential_injector") && site.settings.active().any(relies_on_it) {
-        findings.error(
+        site.place.error(
             "caller-header-changed",
             "credential_injector gives every request the same Authorization, so all users are one caller",
             "set `caller` to a claim or another header",
@@ -129,7 +125,7 @@ fn names_nobody(caller: Option<&Sources<CallerSource>>) -> bool {
     })
 }
 
-fn lost_identity(policy: &Policy, provider: &Provider, findings: &mut Findings) {
+fn lost_identity(policy: &Policy, provider: &Provider, place: &Place) {
     let is_lost = |source: &CallerSource| match source {
         CallerSource::Header(header) => provider.strips(header),
         CallerSource::JwtClaim(_) => !provider.has_claims,
@@ -141,7 +137,7 @@ fn lost_identity(policy: &Policy, provider: &Provider, findings: &mut Findings) 
     if (loses_some && sources().all(is_lost))
         || (needs_credentials && !provider.has_claims && !provider.leaves_credential())
     {
-        findings.error(
+        place.error(
             "jwt-strips-identity",
             format!(
                 "jwt_authn provider {} leaves the filter no identity, so one caller could be \
@@ -155,7 +151,7 @@ fn lost_identity(policy: &Policy, provider: &Provider, findings: &mut Findings) 
 }
 
 /// Of two tokens in one request, such as a service's and its user's, the filter sees one's claims.
-fn overwritten_claims(policy: &Policy, pair: [&Provider; 2], findings: &mut Findings) {
+fn overwritten_claims(policy: &Policy, pair: [&Provider; 2], place: &Place) {
     let [first, second] = pair;
     let reads_claims = policy.caller.iter().flatten().any(is_claim);
     let needs_claims = names_nobody(policy.caller.as_ref())
@@ -165,7 +161,7 @@ fn overwritten_claims(policy: &Policy, pair: [&Provider; 2], findings: &mut Find
         && first.is_verified_with(second)
         && (reads_claims || needs_claims)
     {
-        findings.error(
+        place.error(
             "jwt-merges-callers",
             format!(
                 "jwt_authn providers {} and {} overwrite each other's claims, so users who share \
@@ -217,11 +213,7 @@ impl Provider<'_> {
                 ["from_params", "from_cookies"].map(|list| provider.config.at(list).clone());
             (provider.token_headers(), lists)
         };
-        let names = |requirement: &Value, name: &str| {
-            requirement
-                .descendants()
-                .any(|part| part.text("provider_name") == name)
-        };
+        let names = |all: &Value, name| all.below("provider_name").any(|own| own == name);
         let takes_both = |part: &Value| {
             let all = part.at("requires_all");
             part.has("allow_missing_or_failed") || (names(all, self.name) && names(all, other.name))

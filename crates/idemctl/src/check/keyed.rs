@@ -5,13 +5,9 @@ use std::time::Duration;
 
 use serde_norway::Value;
 
-use super::finding::Findings;
 use super::site::{self, FilterSite};
 use crate::envoy::clusters::{self, IDLE_TIMEOUT, MAX_REQUESTS};
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
-use crate::envoy::routes::{self, TABLE};
-use crate::envoy::{filters, mutations};
+use crate::envoy::{Message, Plugin, TABLE, filters, mutations, routes};
 use crate::wiring::trace::TRACE;
 
 pub const CODE: &str = "keyed-differs";
@@ -28,14 +24,14 @@ const SCRIPTED: [&str; 6] = [
 ];
 
 /// What keeps outcomes known, and lets the service be asked about those that are not.
-pub fn check_services(site: &FilterSite, findings: &mut Findings) {
+pub fn check_services(site: &FilterSite) {
     for service in site.bootstrap.http1_services(site.manager) {
         let (name, options) = (service.text("name"), clusters::http_options(service));
         let is_early = |timeout: Duration| !timeout.is_zero() && timeout < SHORTEST_KEEP_ALIVE;
         if !options.duration(IDLE_TIMEOUT).is_some_and(is_early)
             && options.number(MAX_REQUESTS) != Some(1)
         {
-            findings.warn(
+            site.place.warn(
                 "service-closes-idle",
                 format!(
                     "cluster {name} keeps idle connections for longer than some servers do \
@@ -46,25 +42,18 @@ pub fn check_services(site: &FilterSite, findings: &mut Findings) {
         }
     }
     for lookup in site.settings.config.lookups() {
-        site::cluster(site.bootstrap, "lookup.cluster", &lookup.cluster, findings);
+        site::cluster(site.bootstrap, &lookup.cluster, &site.place);
     }
 }
 
 /// The Wasm module edits a keyed request's headers, which makes Envoy choose its route again.
-pub fn check_rerouting(site: &FilterSite, findings: &mut Findings) {
-    let conditions =
-        routes::keyed(site.manager).flat_map(|route| route.config.list("match.headers"));
-    let chosen = site
-        .manager
-        .at(TABLE)
-        .descendants()
-        .flat_map(routes::cluster_headers);
-    let names = conditions
-        .map(|condition| condition.text("name"))
-        .chain(chosen);
-    let names: BTreeSet<_> = names.filter(|name| *name != ":method").collect();
+pub fn check_rerouting(site: &FilterSite) {
+    let matched = routes::keyed(site.manager).flat_map(|route| route.config.each("match.headers"));
+    let mut names = routes::cluster_headers(site.manager.at(TABLE));
+    names.extend(matched.map(|condition| condition.text("name")));
+    names.remove(":method");
     for (filter, header) in setters(site, &names) {
-        findings.warn(
+        site.place.warn(
             "route-may-differ",
             format!(
                 "routes depend on {header}, which {filter} may change. A keyed request is routed \
@@ -76,10 +65,10 @@ pub fn check_rerouting(site: &FilterSite, findings: &mut Findings) {
 }
 
 /// What a request loses on its way through an origin.
-pub fn check_origin(site: &FilterSite, origin: &Value, findings: &mut Findings) {
+pub fn check_origin(site: &FilterSite, origin: &Value) {
     let public = site.manager;
     if public.has("tracing") && !site.before.iter().any(|filter| filter["name"] == TRACE) {
-        findings.warn(
+        site.place.warn(
             CODE,
             "a keyed request reaches the service with only the trace headers that its client sent",
             "add envoy/filters/trace.yaml, or use the native module",
@@ -91,7 +80,7 @@ pub fn check_origin(site: &FilterSite, origin: &Value, findings: &mut Findings) 
         !formats.contains('%') || formats.contains("%UPSTREAM_HOST")
     };
     if public.list("access_log").iter().any(names_upstream) && !origin.has("access_log") {
-        findings.warn(
+        site.place.warn(
             CODE,
             "a keyed request's access log line has no upstream host and no response flags",
             "give the origin an access_log, or use the native module",
@@ -102,11 +91,11 @@ pub fn check_origin(site: &FilterSite, origin: &Value, findings: &mut Findings) 
     if parts.any(|part| part.has("stateful_formatter") || part.flag("enable_trailers")) {
         let problem = "a keyed request and its response lose their trailers, and the case of their header names";
         let fix = "accept that, or use the native module (`idemctl add --native`)";
-        findings.warn(CODE, problem, fix);
+        site.place.warn(CODE, problem, fix);
     }
     let stripped = origin.list("route_config.internal_only_headers").iter();
     for (filter, header) in setters(site, &stripped.filter_map(Value::as_str).collect()) {
-        findings.warn(
+        site.place.warn(
             CODE,
             format!(
                 "{filter} may set {header}, which internal_only_headers takes from a keyed request"
@@ -124,22 +113,18 @@ fn setters<'a>(site: &FilterSite<'a>, headers: &BTreeSet<&'a str>) -> Vec<(&'a s
             "forward_payload_header",
             "forward_username_header",
         ];
-        let names_it = |part: &Value| {
-            fields
-                .iter()
-                .any(|field| part.text(field).eq_ignore_ascii_case(header))
+        let mut named = fields.into_iter().flat_map(|field| filter.below(field));
+        let is_it = |name: &Value| {
+            name.as_str()
+                .unwrap_or_default()
+                .eq_ignore_ascii_case(header)
         };
-        filters::kinds(filter)
-            .iter()
-            .any(|kind| SCRIPTED.contains(kind))
+        SCRIPTED.iter().any(|kind| filters::is_kind(filter, kind))
             || mutations::of_requests(filter).any(|mutation| mutations::touches(mutation, header))
-            || (filters::is_kind(filter, "jwt_authn") && filter.descendants().any(names_it))
+            || (filters::is_kind(filter, "jwt_authn") && named.any(is_it))
     };
-    let keeps_route = |filter: &&Value| {
-        !filter
-            .descendants()
-            .any(|part| part.flag("clear_route_cache"))
-    };
+    let keeps_route =
+        |filter: &&Value| !filter.below("clear_route_cache").any(|flag| *flag == true);
     let is_foreign = |filter: &&Value| filter["name"] != TRACE && !Plugin::is_in(filter);
     let pair = |filter: &'a Value| {
         let header = headers.iter().find(|header| sets(filter, header))?;

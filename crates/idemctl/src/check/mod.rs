@@ -28,15 +28,15 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use serde_norway::Value;
 
-use crate::envoy::File;
-use crate::envoy::plugin::Plugin;
 use crate::envoy::xds::{self, Discovered};
+use crate::envoy::{File, Plugin};
 use crate::exit::Exit;
 use crate::output::Output;
 use crate::resources::Resources;
 use crate::settings::Settings;
-pub use config::check as bootstrap;
+
 pub use finding::{Findings, Severity};
 
 #[derive(serde::Serialize)]
@@ -68,37 +68,43 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
 
 fn file(path: &Path) -> Result<Findings> {
     let file = File::read(path)?;
-    let mut findings = Findings::default();
-    findings.place = path.display().to_string();
+    let findings = Findings::default();
+    let place = findings.at(path.display().to_string());
     let listeners = file.listeners();
     let config = listeners.as_deref().map(xds::with_assumed_clusters);
     let whole = config.or_else(|| file.bootstrap().cloned()).map(|config| {
         Discovered::of_files(&config, listeners.unwrap_or_default(), path).join(config)
     });
     if file.documents.is_empty() {
-        findings.error(
+        place.error(
             "empty-file",
             "the file is empty, or has only comments",
             "if `idemctl add` wrote it, see why that failed; the default settings are {}",
         );
     } else if let Some(text) = file.bare_settings() {
-        if let Some(settings) = site::validate(Settings::parse(&text), &mut findings) {
-            headers::check_alone(&settings, &mut findings);
+        if let Some(settings) = site::validate(Settings::parse(&text), &place) {
+            headers::check_alone(&settings, &place);
         }
-    } else if let Some(whole) = whole.filter(|whole| Plugin::is_in(whole)) {
-        findings = bootstrap(&whole);
+    } else if let Some(whole) = whole.filter(Plugin::is_in) {
+        config::check(&whole, &place);
     } else if file.documents.iter().any(Plugin::is_in) {
-        findings = resources(&Resources::of(&file.documents));
+        return Ok(resources(&Resources::of(&file.documents)));
     } else {
-        config::no_filter(&mut findings);
+        config::no_filter(&place);
     }
     Ok(findings)
 }
 
+pub fn bootstrap(config: &Value) -> Findings {
+    let findings = Findings::default();
+    config::check(config, &findings.at("the config".into()));
+    findings
+}
+
 pub fn resources(all: &Resources) -> Findings {
-    let mut findings = Findings::default();
-    istio::check(all, &mut findings);
-    envoy_gateway::check(all, &mut findings);
+    let findings = Findings::default();
+    istio::check(all, &findings);
+    envoy_gateway::check(all, &findings);
     findings
 }
 

@@ -6,12 +6,11 @@ use std::collections::{BTreeSet, HashMap};
 use idempotency_core::config::Store;
 use serde_norway::Value;
 
-use super::finding::Findings;
+use super::finding::Place;
 use super::site::FilterSite;
-use crate::envoy::message::Message;
-use crate::envoy::{clusters, listeners, routes};
+use crate::envoy::{Message, clusters, listeners, routes};
 
-pub fn check(sites: &[FilterSite], findings: &mut Findings) {
+pub fn check(sites: &[FilterSite]) {
     let mut by_entrance = HashMap::new();
     for site in sites {
         let namespace = &site.settings.config.namespace;
@@ -27,14 +26,13 @@ pub fn check(sites: &[FilterSite], findings: &mut Findings) {
         .iter()
         .filter(|site| site.settings.active().next().is_some())
     {
-        findings.place = listeners::label(site.listener);
         let services = routes::services(site.manager);
         if !services.is_empty() {
             let (first, earlier) = homes
                 .entry(home(site))
                 .or_insert((site.listener, BTreeSet::new()));
             if !std::ptr::eq(*first, site.listener) && earlier.is_disjoint(&services) {
-                warn_of_sharing(first, findings);
+                warn_of_sharing(first, &site.place);
             }
             earlier.extend(services);
         }
@@ -45,7 +43,7 @@ pub fn check(sites: &[FilterSite], findings: &mut Findings) {
                 entrances.filter_map(|(port, name)| by_entrance.get(&(port, name, namespace)))
             {
                 let (name, listener) = (service.text("name"), listeners::label(listener));
-                findings.error(
+                site.place.error(
                     "namespace-met-twice",
                     format!(
                         "cluster {name} leads to {listener}, whose filter has the same namespace"
@@ -57,8 +55,8 @@ pub fn check(sites: &[FilterSite], findings: &mut Findings) {
     }
 }
 
-fn warn_of_sharing(other: &Value, findings: &mut Findings) {
-    findings.warn(
+fn warn_of_sharing(other: &Value, place: &Place) {
+    place.warn(
         "namespace-shared",
         format!(
             "{} leads to other clusters but has the same store and namespace, so one service's \
@@ -72,10 +70,7 @@ fn warn_of_sharing(other: &Value, findings: &mut Findings) {
 
 /// The port or the internal listener's name of an endpoint that is in this very Envoy.
 fn entrance(address: &Value) -> Option<(Option<u64>, &str)> {
-    if let Some(name) = address
-        .at("envoy_internal_address.server_listener_name")
-        .as_str()
-    {
+    if let Some(name) = address.at(clusters::INTERNAL_NAME).as_str() {
         return Some((None, name));
     }
     let is_local =

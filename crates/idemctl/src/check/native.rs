@@ -4,30 +4,26 @@ use idempotency_core::config::Store;
 use idempotency_core::model::caller::METADATA_COPY;
 use serde_norway::Value;
 
-use super::finding::Findings;
 use super::site::FilterSite;
 use crate::envoy::filters::{self, JWT_AUTHN};
-use crate::envoy::message::Message;
 use crate::envoy::plugin::is_guard;
 use crate::envoy::xds::ASSUMED;
-use crate::envoy::{bootstrap, listeners};
+use crate::envoy::{Message, bootstrap, listeners};
 use crate::wiring::filters::METRIC_NAMES_FLAG;
 
-pub fn check(site: &FilterSite, findings: &mut Findings) {
-    guard(site, findings);
-    metadata(site, findings);
-    let mut routing = site.manager.at("route_config").descendants();
-    if site.settings.active().any(|policy| policy.grpc)
-        && routing.any(|part| part.has("grpc_timeout_header_max"))
-    {
-        findings.warn(
+pub fn check(site: &FilterSite) {
+    guard(site);
+    metadata(site);
+    let cuts_calls = site.manager.has_below("grpc_timeout_header_max");
+    if site.settings.active().any(|policy| policy.grpc) && cuts_calls {
+        site.place.warn(
             "deadline-cuts-call",
             "with grpc_timeout_header_max, Envoy ends a call at its client's deadline, and the outcome is unknown",
             "remove it from the routes of keyed calls",
         );
     }
     if site.settings.config.route_headers && site.manager.has("local_reply_config") {
-        findings.warn(
+        site.place.warn(
             "errors-rewritten",
             "with route_headers, local_reply_config can change the status and body of the filter's errors",
             "remove route_headers, unless that config leaves them alone",
@@ -37,7 +33,7 @@ pub fn check(site: &FilterSite, findings: &mut Findings) {
     if !site.bootstrap.config.has(ASSUMED)
         && flag.is_none_or(|flag| *flag != true && *flag != "true")
     {
-        findings.warn(
+        site.place.warn(
             "metrics-renamed",
             "Prometheus gets the metrics as envoy_dynamicmodulescustom_*, so the alerts never fire",
             format!("set the runtime flag {METRIC_NAMES_FLAG}, as envoy/native.yaml does"),
@@ -50,7 +46,7 @@ pub fn check(site: &FilterSite, findings: &mut Findings) {
     if let Store::Redis(redis) = &site.settings.config.store
         && redis.urls().iter().any(|url| has_password(&url.0))
     {
-        findings.warn(
+        site.place.warn(
             "password-in-config",
             "store.redis.url has a password, which Envoy's config dump shows",
             "move it to a variable, and name that in password_env",
@@ -58,12 +54,12 @@ pub fn check(site: &FilterSite, findings: &mut Findings) {
     }
 }
 
-fn guard(site: &FilterSite, findings: &mut Findings) {
+fn guard(site: &FilterSite) {
     if !site.settings.active().any(|policy| policy.guard) {
         return;
     }
     if listeners::is_quic(site.listener) {
-        return findings.warn(
+        return site.place.warn(
             "no-guard",
             "HTTP/3 can have no guard, so a client that hangs up leaves its outcome unknown",
             "set `lookup`, so that such an outcome is settled, and \"guard\": false",
@@ -71,7 +67,7 @@ fn guard(site: &FilterSite, findings: &mut Findings) {
     }
     // The connection manager is a chain's last filter.
     if !matches!(site.chain.list("filters"), [.., before, _] if is_guard(before)) {
-        findings.error(
+        site.place.error(
             "no-guard",
             "no guard stands directly before the connection manager, so a client that hangs up \
              leaves its outcome unknown",
@@ -80,21 +76,20 @@ fn guard(site: &FilterSite, findings: &mut Findings) {
     }
 }
 
-fn metadata(site: &FilterSite, findings: &mut Findings) {
+fn metadata(site: &FilterSite) {
     // An earlier copy may lack what a later filter writes.
     let is_copier = |filter: &&Value| filters::is_kind(filter, "set_filter_state");
     let copiers = site.before.iter().rev().take_while(is_copier);
-    let copies: Vec<_> = copiers
-        .flat_map(|copier| copier.list("typed_config.on_request_headers"))
-        .collect();
-    let verifies_jwt = site
-        .before
-        .iter()
-        .any(|filter| filter.contains_type(JWT_AUTHN));
-    for namespace in site.settings.metadata_namespaces(verifies_jwt) {
+    let copied = "typed_config.on_request_headers.object_key";
+    let copies: Vec<_> = copiers.flat_map(|copier| copier.each(copied)).collect();
+    let verifies = |filter: &Value| filter.contains_type(JWT_AUTHN);
+    for namespace in site
+        .settings
+        .metadata_namespaces(site.before.iter().any(verifies))
+    {
         let name = format!("{METADATA_COPY}{namespace}");
-        if !copies.iter().any(|copy| copy.text("object_key") == name) {
-            findings.error(
+        if !copies.iter().any(|copy| **copy == name) {
+            site.place.error(
                 "metadata-not-copied",
                 format!("the native module cannot read the metadata of {namespace}, so it refuses callers who are in it, or retries that it could tell apart"),
                 format!("copy it to {name} directly before the filter, as `idemctl add --update` does and envoy/filters/copy-claims.yaml shows"),

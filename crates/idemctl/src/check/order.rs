@@ -3,13 +3,10 @@
 use idempotency_core::config::Policy;
 use serde_norway::Value;
 
-use super::finding::Findings;
 use super::site::FilterSite;
-use crate::envoy::listeners::MANAGER;
-use crate::envoy::message::Message;
-use crate::envoy::{filters, routes};
+use crate::envoy::{Message, filters, routes};
 
-pub fn check(site: &FilterSite, findings: &mut Findings) {
+pub fn check(site: &FilterSite) {
     let has_cors = site
         .before
         .iter()
@@ -23,7 +20,7 @@ pub fn check(site: &FilterSite, findings: &mut Findings) {
     };
     for filter in site.after {
         if !filters::kinds(filter).iter().any(is_harmless) {
-            later_filter(site, filter, findings);
+            later_filter(site, filter);
         }
     }
     let frees_key = |policy: &Policy| {
@@ -32,7 +29,7 @@ pub fn check(site: &FilterSite, findings: &mut Findings) {
             .any(|status| !policy.unknown_statuses.contains(*status))
     };
     if site.after.iter().any(filters::maps_statuses) && site.settings.active().any(frees_key) {
-        findings.error(
+        site.place.error(
             "grpc-status-frees-key",
             "UNAVAILABLE and its like can follow a commit, but their HTTP statuses free the key",
             r#"set "unknown_statuses": [429, 499, "5xx"], as `idemctl add --update` does"#,
@@ -40,14 +37,10 @@ pub fn check(site: &FilterSite, findings: &mut Findings) {
     }
 }
 
-fn later_filter(site: &FilterSite, filter: &Value, findings: &mut Findings) {
+fn later_filter(site: &FilterSite, filter: &Value) {
     let (name, kinds) = (filter.text("name"), filters::kinds(filter));
     let has_copy = |cluster: &String| {
-        let origins = site
-            .bootstrap
-            .listener_behind(cluster)
-            .into_iter()
-            .flat_map(|listener| listener.find_all(MANAGER));
+        let origins = site.bootstrap.managers_behind(cluster);
         let mut copies = origins.flat_map(|origin| origin.list("http_filters"));
         copies.any(|copy| !kinds.is_empty() && filters::kinds(copy) == kinds)
     };
@@ -60,13 +53,14 @@ fn later_filter(site: &FilterSite, filter: &Value, findings: &mut Findings) {
         } else {
             "replays"
         };
-        findings.error("gate-after-filter", problem(who), move_it);
+        site.place.error("gate-after-filter", problem(who), move_it);
     } else if is_skipped {
         let copy_it = format!("copy {name} to the origin's http_filters");
         let fix = match filters::converter(filter) {
             Some(_) => copy_it,
             None => format!("{move_it}, or {copy_it}"),
         };
-        findings.warn("filter-skipped", problem("keyed requests"), fix);
+        site.place
+            .warn("filter-skipped", problem("keyed requests"), fix);
     }
 }

@@ -3,75 +3,53 @@
 //! Its marks are the proof that nothing was sent, so a gap in them frees the key of an operation
 //! that ran. An origin may still lack a mark or a filter that none of its routes needs.
 
+use std::time::Duration;
+
 use idempotency_core::config::Policy;
 use idempotency_core::model::{PROXY_CLUSTER_HEADER, PROXY_REDIRECTS_HEADER};
 use serde_norway::Value;
 
-use super::finding::Findings;
-use super::finding::Severity::{Error, Warning};
+use super::finding::Place;
 use super::generated::{self, GeneratedPart};
-use super::site::RoutePolicies;
-use crate::envoy::bootstrap::Bootstrap;
+use super::site;
 use crate::envoy::clusters::{self, MAX_DURATION};
 use crate::envoy::compare::{self, Difference};
-use crate::envoy::listeners::{self, MANAGER};
-use crate::envoy::message::Message;
-use crate::envoy::routes::{self, Route, TABLE};
 use crate::envoy::xds::ASSUMED;
-use crate::envoy::{mutations, retries};
-use crate::settings::Settings;
+use crate::envoy::{Bootstrap, MANAGER, Message, Plugin, TABLE, mutations, retries, routes};
+use crate::settings::{RoutePolicies, Settings, origin_of};
 use crate::wiring::origin::{self, MAPPERS, MARKER, SEND_ONCE};
 
-pub const CODE: &str = "origin-differs";
+const CODE: &str = "origin-differs";
 const MARK_PREFIX: &str = "idempotency-proxy-";
 const FREES_KEY: &str = "a request that ran could pass for one that did not, and run again";
-const CLOSES: &str =
-    "it can close a connection just as a request is written, which leaves that outcome unknown";
 
 const ORIGIN: GeneratedPart = GeneratedPart {
     code: CODE,
     rewrite: "delete the origin's listener and cluster, and run `idemctl add --update`",
-    effects: &[
-        (
-            MAPPERS,
-            Error,
-            "a failure of Envoy's could pass for the service's answer",
-        ),
-        (MARKER, Error, FREES_KEY),
-        (
-            SEND_ONCE,
-            Error,
-            "a route's retry policy can send a keyed request twice",
-        ),
-        (
-            "loop_guard",
-            Warning,
-            "a request that names the origin in a cluster_header goes round it",
-        ),
-        (
-            "http2",
-            Error,
-            "one malformed message leaves other callers' outcomes unknown",
-        ),
-        (
-            "headers_",
-            Warning,
-            "a message near the header limit can fail only with a key",
-        ),
-        ("idle_timeout", Warning, CLOSES),
-        (MAX_DURATION, Warning, CLOSES),
-        (
-            "max_requests",
-            Warning,
-            "an HTTP/2 service that ends its stream late can stall the next keyed request",
-        ),
-        ("", Error, "keyed requests may fail"),
-    ],
+    warnings: &["loop_guard", "max_", "idle_timeout"],
+    effect,
 };
 
+fn effect(path: &str) -> &'static str {
+    let has = |name| path.contains(name);
+    match () {
+        _ if has("mappers") || has("to_add") => {
+            "Envoy's failure could pass for the service's answer"
+        }
+        _ if has(MARKER) => FREES_KEY,
+        _ if has(SEND_ONCE) => "a route's retry policy can send a keyed request twice",
+        _ if has("loop_guard") => "a request that names it in a cluster_header goes round it",
+        _ if has("http2") => "one malformed message leaves other callers' outcomes unknown",
+        _ if has("headers_") => "a message near the header limit can fail only with a key",
+        _ if has("max_requests") => "an HTTP/2 service that ends late can stall the next request",
+        _ => {
+            "a connection can close just as a request is written, which leaves its outcome unknown"
+        }
+    }
+}
+
 /// These name a part, or change only what a service or a log sees.
-const FREE_FIELDS: [&str; 6] = [
-    "explicit_http_config",
+const FREE_FIELDS: [&str; 5] = [
     "forward_client_cert_details",
     "generate_request_id",
     "name",
@@ -81,142 +59,178 @@ const FREE_FIELDS: [&str; 6] = [
 
 /// The connection manager behind a cluster that `forward` names.
 pub struct Origin<'a> {
-    pub cluster: &'a Value,
+    bootstrap: &'a Bootstrap<'a>,
+    settings: &'a Settings,
+    cluster: &'a Value,
     pub manager: &'a Value,
+    pub place: Place<'a>,
     /// Each with only the policies that forward to it.
-    pub routes: Vec<(Route<'a>, Vec<&'a Policy>)>,
-}
-
-impl<'a> Origin<'a> {
-    pub fn new(cluster: &'a Value, manager: &'a Value, settings: &'a Settings) -> Self {
-        let mut routes = settings.for_routes(manager);
-        routes.retain_mut(|(route, policies)| {
-            policies.retain(|policy| forwards_to(policy, cluster));
-            !policies.is_empty() && !route.is_for_calls()
-        });
-        Self {
-            cluster,
-            manager,
-            routes,
-        }
-    }
-}
-
-fn forwards_to(policy: &Policy, cluster: &Value) -> bool {
-    let forward = policy.forward.as_ref();
-    forward.is_some_and(|forward| *forward.cluster == *cluster.text("name"))
+    pub routes: Vec<RoutePolicies<'a>>,
 }
 
 /// For the origins that Kubernetes resources add. Their public listeners are the control plane's.
-pub fn check_added(added: &Bootstrap, settings: &Settings, findings: &mut Findings) {
-    for name in &settings.origins {
-        if let Some((cluster, listener)) = added.cluster(name).zip(added.listener_behind(name)) {
-            findings.place = listeners::label(listener);
-            for manager in listener.find_all(MANAGER) {
-                let origin = Origin::new(cluster, manager, settings);
-                check(added, settings, &Value::Null, &origin, findings);
+pub fn check_added(added: &Bootstrap, settings: &Settings, place: &Place) {
+    let clusters = settings.origins.iter().flat_map(|name| added.cluster(name));
+    for origin in clusters.filter_map(|cluster| Origin::behind(added, settings, cluster, place)) {
+        origin.check(&Value::Null);
+    }
+}
+
+impl<'a> Origin<'a> {
+    pub fn behind(
+        bootstrap: &'a Bootstrap<'a>,
+        settings: &'a Settings,
+        cluster: &'a Value,
+        public: &Place<'a>,
+    ) -> Option<Self> {
+        let name = cluster.text("name");
+        let listener = site::listener(bootstrap, clusters::internal_target(cluster)?, public)?;
+        let place = public.listener(listener);
+        let manager = match Vec::from_iter(listener.find_all(MANAGER))[..] {
+            [only] if !Plugin::is_in(listener) => only,
+            _ => {
+                let problem = format!("cluster {name} leads here, but this is not an origin");
+                let fix = "give it one HTTP connection manager, without the idempotency filter";
+                place.error(CODE, problem, fix);
+                return None;
             }
+        };
+        let mut routes = settings.for_routes(manager);
+        routes.retain_mut(|(route, policies)| {
+            policies.retain(|policy| origin_of(policy) == Some(name));
+            !policies.is_empty() && !route.is_for_calls()
+        });
+        Some(Self {
+            bootstrap,
+            settings,
+            cluster,
+            manager,
+            place,
+            routes,
+        })
+    }
+
+    /// `public` is the connection manager whose filter forwards to it.
+    pub fn check(&self, public: &Value) {
+        let name = self.cluster.text("name");
+        let mut hop = origin::write(name, public, self.bootstrap);
+        let (written, found) = (hop.manager(), in_effect(self.manager));
+        self.meddling(written);
+        self.remove_unneeded(written);
+        self.mappers(written.list_mut(MAPPERS).remove(0), found.list(MAPPERS));
+        let mut differences = compare::missing(written, &found, &FREE_FIELDS);
+        if found.duration(MAX_DURATION) > Some(Duration::ZERO) {
+            let duration = found.at(MAX_DURATION);
+            differences.push(Difference::new(MAX_DURATION, &Value::Null, duration));
+        }
+        ORIGIN.report("the origin", differences, &self.place);
+        if !self.cluster.has(ASSUMED) {
+            ORIGIN.check_options(hop.options(), self.cluster, &self.place);
+        }
+        let asks = |policy: &Policy| policy.lookup.is_some() && origin_of(policy) == Some(name);
+        let may_need_mark = !self.manager.has(TABLE) && self.settings.active().any(asks);
+        if may_need_mark && !origin::marks_cluster(&found) {
+            let cause = "a route may have several clusters, and no mark says which had the run";
+            let (problem, fix) = (
+                format!("{cause}, so {FREES_KEY}"),
+                "run `idemctl add --update`",
+            );
+            self.place.warn("not-checked", problem, fix);
         }
     }
-}
 
-/// `public` is the connection manager whose filter forwards to it.
-pub fn check<'a>(
-    bootstrap: &Bootstrap<'a>,
-    settings: &Settings,
-    public: &Value,
-    origin: &Origin<'a>,
-    findings: &mut Findings,
-) {
-    let name = origin.cluster.text("name");
-    let mut written = origin::write(name, public, bootstrap);
-    meddling(bootstrap, written.manager(), origin.manager, findings);
-    let found = in_effect(origin.manager);
-    remove_unneeded(written.manager(), bootstrap, origin);
-    mark_own_mappers(written.manager(), &found);
-    let mut differences = compare::missing(written.manager(), &found, &FREE_FIELDS);
-    if found
-        .duration(MAX_DURATION)
-        .is_some_and(|duration| !duration.is_zero())
-    {
-        differences.push(Difference::new(
-            MAX_DURATION,
-            &Value::Null,
-            found.at(MAX_DURATION),
-        ));
+    /// Takes out of a `written` origin what this one's routes have no use for.
+    fn remove_unneeded(&self, written: &mut Value) {
+        let redirects = routes::keyed(self.manager).any(|route| route.follows_redirects());
+        if !redirects && routes::discovery(self.manager).is_none() {
+            origin::remove_mark(written, PROXY_REDIRECTS_HEADER);
+        }
+        if !self.routes.iter().any(asks_one_of_several_clusters) {
+            origin::remove_mark(written, PROXY_CLUSTER_HEADER);
+        }
+        let is_safe =
+            |(route, _): &RoutePolicies| retries::unsafe_of(self.bootstrap, route).is_empty();
+        if routes::are_all_seen(self.manager) && self.routes.iter().all(is_safe) {
+            let filters = written.list_mut("http_filters");
+            filters.retain(|filter| filter["name"] != SEND_ONCE);
+        }
     }
-    ORIGIN.report("the origin", differences, findings);
 
-    if !origin.cluster.has(ASSUMED) {
-        let mut differences = generated::http2(origin.cluster);
-        let options = clusters::http_options(origin.cluster);
-        differences.extend(compare::missing(written.options(), options, &FREE_FIELDS));
-        ORIGIN.report(&format!("cluster {name}"), differences, findings);
+    /// Each of the user's mappers must add the marks as the `written` one does, and one must take
+    /// every reply.
+    fn mappers(&self, written: Value, found: &[Value]) {
+        for (index, mapper) in found.iter().enumerate() {
+            let differences = compare::missing(&written, mapper, &["filter"]);
+            ORIGIN.report(&format!("{MAPPERS}[{index}]"), differences, &self.place);
+        }
+        if !found.iter().any(takes_every_reply) {
+            let path = format!("{MAPPERS}[{}]", found.len());
+            let lacking = Difference::new(&path, &written, &Value::Null);
+            ORIGIN.report("the origin", vec![lacking], &self.place);
+        }
     }
-    let asks = |policy: &Policy| policy.lookup.is_some() && forwards_to(policy, origin.cluster);
-    if !origin.manager.has(TABLE) && settings.active().any(asks) && !origin::marks_cluster(&found) {
-        findings.warn(
-            "not-checked",
-            format!("a route may have several clusters, and no {PROXY_CLUSTER_HEADER} says which had the run, so {FREES_KEY}"),
-            "run `idemctl add --update`",
-        );
-    }
-}
 
-/// Takes out of a `written` origin what this one's routes have no use for.
-fn remove_unneeded<'a>(written: &mut Value, bootstrap: &Bootstrap<'a>, origin: &Origin<'a>) {
-    let mut keyed = routes::keyed(origin.manager);
-    if routes::discovery(origin.manager).is_none() && !keyed.any(|route| route.follows_redirects())
-    {
-        origin::remove_mark(written, PROXY_REDIRECTS_HEADER);
-    }
-    if !asks_one_of_several_clusters(&origin.routes) {
-        origin::remove_mark(written, PROXY_CLUSTER_HEADER);
-    }
-    let mut conditions = origin
-        .routes
-        .iter()
-        .flat_map(|(route, _)| retries::all(bootstrap, route));
-    if routes::are_all_seen(origin.manager)
-        && conditions.all(|condition| retries::is_safe(&condition))
-    {
-        written
-            .list_mut("http_filters")
-            .retain(|filter| filter["name"] != SEND_ONCE);
+    /// Anything that `add` does not write and that changes the marks, or gets round them.
+    fn meddling(&self, written: &Value) {
+        // This filter starts the stream anew without counting a redirect.
+        if self
+            .manager
+            .contains_type(".redirect_policy.v3.RedirectPolicy")
+        {
+            let problem = format!("custom_response redirects without a mark, so {FREES_KEY}");
+            self.place.error(CODE, problem, "remove its RedirectPolicy");
+        }
+        let (mut marks, mut proper) = (Vec::new(), Vec::new());
+        for field in [MAPPERS, "http_filters"] {
+            let headers = written.at(field).below("header");
+            for mark in headers.filter(|header| header.text("key").starts_with(MARK_PREFIX)) {
+                let found = self.manager.at(field).below("header");
+                let copies = found.filter(|header| compare::same(mark, header));
+                proper.extend(copies.map(|header| header.at("key")));
+                marks.push(mark.text("key"));
+            }
+        }
+        // An access log may read a mark.
+        let in_log = format!("%resp({MARK_PREFIX}");
+        let removes =
+            |mutation: &Value| marks.iter().any(|mark| mutations::removes(mutation, mark));
+        let meddles = |part: &&Value| {
+            let text = part.as_str().unwrap_or_default().to_lowercase();
+            let names_mark = text.replace(&in_log, "").contains(MARK_PREFIX);
+            (names_mark && !proper.iter().any(|key| std::ptr::eq(*key, *part)))
+                || part.list("response_mutations").iter().any(removes)
+        };
+        let services = self.bootstrap.services(self.manager).into_iter();
+        let mut parts = services.chain([self.manager]).flat_map(Value::descendants);
+        if let Some(part) = parts.find(meddles).map(generated::show) {
+            let problem = format!("{part} adds or removes a mark, so {FREES_KEY}");
+            let fix = format!("leave the headers {MARK_PREFIX}* to {MAPPERS} and {MARKER}");
+            self.place.error(CODE, problem, fix);
+        }
     }
 }
 
 /// The origin picks among a route's clusters anew. Unless it says which, the record has the public
 /// listener's pick, whose lookup never saw the run.
-fn asks_one_of_several_clusters(routes: &RoutePolicies) -> bool {
-    routes.iter().any(|(route, policies)| {
-        let action = route.config.at("route");
-        let has_several = action.list("weighted_clusters.clusters").len() > 1
-            || action.has("cluster_specifier_plugin")
-            || action.has("inline_cluster_specifier_plugin");
-        has_several && policies.iter().any(|policy| policy.lookup.is_some())
-    })
+fn asks_one_of_several_clusters((route, policies): &RoutePolicies) -> bool {
+    let action = route.config.at("route");
+    let has_several = action.list("weighted_clusters.clusters").len() > 1
+        || action.has("cluster_specifier_plugin")
+        || action.has("inline_cluster_specifier_plugin");
+    has_several && policies.iter().any(|policy| policy.lookup.is_some())
 }
 
-/// An origin without its routes, and without what does not apply to every request or reply.
+/// An origin without what does not apply to every request or reply.
 fn in_effect(origin: &Value) -> Value {
-    let overrides = origin
-        .at(TABLE)
-        .descendants()
-        .map(|part| part.at("typed_per_filter_config"));
-    let overrides: Vec<_> = overrides.filter(|by_filter| !by_filter.is_null()).collect();
+    let overrides: Vec<_> = origin.at(TABLE).below("typed_per_filter_config").collect();
     let mut origin = origin.clone();
-    origin.unset(TABLE);
     origin.list_mut("http_filters").retain(|filter| {
         let is_overridden = |by_filter: &&Value| by_filter.get(filter.text("name")).is_some();
         !filter.flag("disabled") && !overrides.iter().any(is_overridden)
     });
     // Only the first mapper that matches a reply is applied.
     let mappers = origin.list_mut(MAPPERS);
-    if let Some(last) = mappers
-        .iter()
-        .position(|mapper| takes_every_reply(mapper.at("filter")))
-    {
+    if let Some(last) = mappers.iter().position(takes_every_reply) {
         mappers.truncate(last + 1);
     }
     for mapper in mappers {
@@ -226,77 +240,12 @@ fn in_effect(origin: &Value) -> Value {
     origin
 }
 
-fn takes_every_reply(filter: &Value) -> bool {
+/// For a mapper, or for its filter.
+fn takes_every_reply(mapper: &Value) -> bool {
+    let filter = mapper.get("filter").unwrap_or(mapper);
     let status = filter.at("status_code_filter.comparison");
+    let lowest = status.number("value.default_value").unwrap_or(0);
     filter.has("not_health_check_filter")
-        || (status.variant("op") == "GE"
-            && status.number("value.default_value").unwrap_or(0) <= 200)
-        || filter
-            .list("or_filter.filters")
-            .iter()
-            .any(takes_every_reply)
-}
-
-/// Gives a `written` origin a mapper with the marks for each that is `found`, as `add` would.
-fn mark_own_mappers(written: &mut Value, found: &Value) {
-    let mappers = written.list_mut(MAPPERS);
-    let marking = mappers.remove(0);
-    for own in found.list(MAPPERS) {
-        mappers
-            .push_mut(marking.clone())
-            .set("filter", own.at("filter").clone());
-    }
-    if !mappers
-        .iter()
-        .any(|mapper| takes_every_reply(mapper.at("filter")))
-    {
-        mappers.push(marking);
-    }
-}
-
-/// Anything that `add` does not write and that changes the marks, or gets round them.
-fn meddling(bootstrap: &Bootstrap, written: &Value, origin: &Value, findings: &mut Findings) {
-    // This filter starts the stream anew without counting a redirect.
-    if origin.contains_type(".redirect_policy.v3.RedirectPolicy") {
-        let problem =
-            format!("custom_response redirects in a way that no mark shows, so {FREES_KEY}");
-        findings.error(CODE, problem, "remove its RedirectPolicy from the origin");
-    }
-    let (mut marks, mut proper) = (Vec::new(), Vec::new());
-    for field in [MAPPERS, "http_filters"] {
-        let headers = written
-            .at(field)
-            .descendants()
-            .map(|entry| entry.at("header"));
-        for mark in headers.filter(|header| header.text("key").starts_with(MARK_PREFIX)) {
-            let copies = origin
-                .at(field)
-                .descendants()
-                .filter(|header| compare::same(mark, header));
-            proper.extend(copies.map(|header| header.at("key")));
-            marks.push(mark.text("key"));
-        }
-    }
-    let meddles = |part: &&Value| {
-        let text = part.as_str().unwrap_or_default().to_lowercase();
-        // An access log may read a mark.
-        let names_mark = text
-            .replace(&format!("%resp({MARK_PREFIX}"), "")
-            .contains(MARK_PREFIX);
-        let removes_mark =
-            |mutation: &Value| marks.iter().any(|mark| mutations::removes(mutation, mark));
-        (names_mark && !proper.iter().any(|key| std::ptr::eq(*key, *part)))
-            || part.list("response_mutations").iter().any(removes_mark)
-    };
-    let owners = [origin].into_iter().chain(bootstrap.services(origin));
-    if let Some(part) = owners.flat_map(Value::descendants).find(meddles) {
-        findings.error(
-            CODE,
-            format!(
-                "{} adds or removes a mark, so {FREES_KEY}",
-                generated::show(part)
-            ),
-            format!("leave the headers {MARK_PREFIX}* to {MAPPERS} and {MARKER}"),
-        );
-    }
+        || (status.variant("op") == "GE" && lowest <= 200)
+        || filter.each("or_filter.filters").any(takes_every_reply)
 }

@@ -3,14 +3,9 @@
 use idempotency_core::config::{ConfigError, Policy};
 use serde_norway::Value;
 
-use super::finding::Findings;
-use crate::envoy::bootstrap::{self, Bootstrap};
-use crate::envoy::filters;
-use crate::envoy::listeners::{self, MANAGER};
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
-use crate::envoy::routes::Route;
+use super::finding::Place;
 use crate::envoy::xds::ASSUMED;
+use crate::envoy::{Bootstrap, MANAGER, Message, Plugin, Route, bootstrap, filters, listeners};
 use crate::settings::Settings;
 
 /// One use of the filter in an Envoy config.
@@ -23,12 +18,10 @@ pub struct FilterSite<'a> {
     pub before: &'a [Value],
     pub entry: &'a Value,
     pub after: &'a [Value],
+    pub place: Place<'a>,
     pub plugin: Plugin<'a>,
     pub settings: Settings,
 }
-
-/// The routes that take keys, each with the policies that a request on it may get.
-pub type RoutePolicies<'a> = [(Route<'a>, Vec<&'a Policy>)];
 
 impl FilterSite<'_> {
     /// A route for gRPC calls matters only if the policy takes calls, or a later filter makes them.
@@ -40,36 +33,33 @@ impl FilterSite<'_> {
 
 /// Those on one listener whose settings are valid.
 pub fn on_listener<'a>(
-    bootstrap: &'a Bootstrap<'a>,
+    bootstrap: &'a Bootstrap,
     listener: &'a Value,
-    findings: &mut Findings,
+    file: &Place<'a>,
 ) -> Vec<FilterSite<'a>> {
     let mut sites = Vec::new();
-    let managers = listeners::filter_chains(listener)
-        .flat_map(|chain| chain.find_all(MANAGER).map(move |manager| (chain, manager)));
-    for (chain, manager) in managers {
-        let of_upgrades = manager
-            .list("upgrade_configs")
-            .iter()
-            .map(|upgrade| upgrade.list("filters"));
-        for filters in [manager.list("http_filters")]
-            .into_iter()
-            .chain(of_upgrades)
-        {
-            for (index, entry) in filters.iter().enumerate() {
-                sites.extend(Plugin::find_all(entry).into_iter().filter_map(|plugin| {
-                    Some(FilterSite {
-                        bootstrap,
-                        listener,
-                        chain,
-                        manager,
-                        before: &filters[..index],
-                        entry,
-                        after: &filters[index + 1..],
-                        settings: settings_of(&plugin, findings)?,
-                        plugin,
-                    })
-                }));
+    for chain in listeners::filter_chains(listener) {
+        for manager in chain.find_all(MANAGER) {
+            let upgrades = manager.each("upgrade_configs");
+            let of_upgrades = upgrades.map(|upgrade| upgrade.list("filters"));
+            for filters in std::iter::once(manager.list("http_filters")).chain(of_upgrades) {
+                for (index, entry) in filters.iter().enumerate() {
+                    for plugin in Plugin::find_all(entry) {
+                        let place = file.listener(listener);
+                        sites.extend(settings_of(&plugin, &place).map(|settings| FilterSite {
+                            bootstrap,
+                            listener,
+                            chain,
+                            manager,
+                            before: &filters[..index],
+                            entry,
+                            after: &filters[index + 1..],
+                            place,
+                            plugin,
+                            settings,
+                        }));
+                    }
+                }
             }
         }
     }
@@ -77,26 +67,23 @@ pub fn on_listener<'a>(
 }
 
 /// `None` if they are invalid, or for a role other than `filter`.
-pub fn validate(
-    parsed: Result<Option<Settings>, ConfigError>,
-    findings: &mut Findings,
-) -> Option<Settings> {
+pub fn validate(parsed: Result<Option<Settings>, ConfigError>, place: &Place) -> Option<Settings> {
     let fix = "correct the setting; `idemctl schema` describes them all";
     let settings = parsed
-        .map_err(|error| findings.error("invalid-setting", error, fix))
+        .map_err(|error| place.error("invalid-setting", error, fix))
         .ok()??;
     for fault in &settings.config.ineffective {
-        findings.error("ineffective-setting", fault, "remove it, or what hides it");
+        place.error("ineffective-setting", fault, "remove it, or what hides it");
     }
     Some(settings)
 }
 
 /// As `validate`, for a plugin, which must also be given the variables that they name.
-pub fn settings_of(plugin: &Plugin, findings: &mut Findings) -> Option<Settings> {
-    let settings = validate(Settings::of(plugin), findings)?;
+pub fn settings_of(plugin: &Plugin, place: &Place) -> Option<Settings> {
+    let settings = validate(Settings::of(plugin), place)?;
     for name in settings.variables() {
         if !plugin.gets_variable(name) {
-            findings.error(
+            place.error(
                 "variable-not-passed",
                 format!("the settings name the variable {name}, which the VM is not given"),
                 "list it in vm_config.environment_variables.host_env_keys (Istio: vmConfig.env)",
@@ -107,49 +94,31 @@ pub fn settings_of(plugin: &Plugin, findings: &mut Findings) -> Option<Settings>
 }
 
 /// The cluster that a setting names, if the config defines it.
-pub fn cluster<'a>(
-    bootstrap: &Bootstrap<'a>,
-    setting: &str,
-    name: &str,
-    findings: &mut Findings,
-) -> Option<&'a Value> {
+pub fn cluster<'a>(bootstrap: &Bootstrap<'a>, name: &str, place: &Place) -> Option<&'a Value> {
     let cluster = bootstrap.cluster(name);
-    let problem = format!("{setting} names the cluster {name}, which is not in this file");
-    match cluster {
-        Some(_) => {}
-        None if bootstrap.config.has("dynamic_resources.cds_config") => {
-            findings.warn("not-checked", problem, "make sure that CDS delivers it");
-        }
-        None => findings.error(
-            "missing-cluster",
-            problem,
-            "add the cluster, or correct the name",
-        ),
+    let problem = format!("the filter needs the cluster {name}, which is not in this file");
+    if cluster.is_none() && bootstrap.config.has("dynamic_resources.cds_config") {
+        place.warn("not-checked", problem, "make sure that CDS delivers it");
+    } else if cluster.is_none() {
+        place.error("missing-cluster", problem, "add it, or correct the name");
     }
     cluster
 }
 
 /// The internal listener that a cluster leads to, if the config defines it.
-pub fn internal_listener<'a>(
-    bootstrap: &Bootstrap<'a>,
-    name: &str,
-    findings: &mut Findings,
-) -> Option<&'a Value> {
+pub fn listener<'a>(bootstrap: &Bootstrap<'a>, name: &str, place: &Place) -> Option<&'a Value> {
     const CODE: &str = "missing-listener";
     if !bootstrap.config.has(ASSUMED) && !bootstrap::allows_internal_listeners(bootstrap.config) {
         let fix = "add envoy.bootstrap.internal_listener to bootstrap_extensions";
-        findings.error(CODE, "internal listeners are not switched on", fix);
+        place.error(CODE, "internal listeners are not switched on", fix);
     }
-    let listener = bootstrap
-        .listener(name)
-        .filter(|listener| listener.has("internal_listener"));
+    let named = bootstrap.listener(name);
+    let listener = named.filter(|listener| listener.has("internal_listener"));
     let problem = format!("a cluster leads to {name}, which is no internal listener here");
-    match listener {
-        Some(_) => {}
-        None if bootstrap.config.has("dynamic_resources.lds_config") => {
-            findings.warn("not-checked", problem, "make sure that LDS delivers it");
-        }
-        None => findings.error(CODE, problem, "copy it from envoy/redis.yaml"),
+    if listener.is_none() && bootstrap.config.has("dynamic_resources.lds_config") {
+        place.warn("not-checked", problem, "make sure that LDS delivers it");
+    } else if listener.is_none() {
+        place.error(CODE, problem, "copy it from envoy/redis.yaml");
     }
     listener
 }

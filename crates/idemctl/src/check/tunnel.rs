@@ -6,16 +6,11 @@ use idempotency_core::config::{Role, Store};
 use idempotency_core::store::direct::SEED;
 use serde_norway::Value;
 
-use super::finding::Findings;
-use super::finding::Severity::{Error, Warning};
-use super::generated::{self, GeneratedPart};
+use super::finding::Place;
+use super::generated::GeneratedPart;
 use super::site;
-use crate::envoy::bootstrap::Bootstrap;
-use crate::envoy::clusters;
 use crate::envoy::compare::{self, Difference};
-use crate::envoy::listeners::{self, MANAGER};
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
+use crate::envoy::{Bootstrap, MANAGER, Message, Plugin, clusters, listeners};
 use crate::settings::Settings;
 use crate::wiring::tunnel;
 
@@ -25,100 +20,71 @@ const REWRITE: &str = "run `idemctl add --update` with --redis or --sentinel";
 const TUNNEL: GeneratedPart = GeneratedPart {
     code: CODE,
     rewrite: REWRITE,
-    effects: &[
-        (
-            "auto_sni",
-            Error,
-            "Envoy mixes up the connections to different servers",
-        ),
-        (
-            "max_connection_duration",
-            Warning,
-            "open connections can stay on an old primary after its name has moved",
-        ),
-        (
-            "delayed_close_timeout",
-            Warning,
-            "a call can fail after Redis has hung up",
-        ),
-        (
-            "transport_socket",
-            Error,
-            "the servers that a Sentinel or a node names are reached without TLS",
-        ),
-        ("", Error, "the filter cannot reach its store"),
-    ],
+    warnings: &["max_connection_duration", "delayed_close_timeout"],
+    effect,
 };
 
+fn effect(path: &str) -> &'static str {
+    match path.rsplit('.').next().unwrap_or_default() {
+        "auto_sni" => "Envoy mixes up the connections to different servers",
+        "max_connection_duration" => "connections can stay on an old primary once its name moves",
+        "delayed_close_timeout" => "a call can fail after Redis has hung up",
+        "transport_socket" => "the servers that a Sentinel or a node names are reached without TLS",
+        _ => "the filter cannot reach its store",
+    }
+}
+
 /// These name a part, or tune it.
-const FREE_FIELDS: [&str; 9] = [
+const FREE_FIELDS: [&str; 7] = [
     "circuit_breakers",
     "cluster",
     "codec_type",
     "connect_timeout",
     "dns_cache_config",
-    "explicit_http_config",
-    "idle_timeout",
     "name",
     "stat_prefix",
 ];
 
 /// For a tunnel that Kubernetes resources add. It may also be in another file.
-pub fn check_added(added: &Bootstrap, store: &Store, findings: &mut Findings) {
+pub fn check_added(added: &Bootstrap, store: &Store, place: &Place) {
     if store
         .cluster()
         .is_some_and(|name| added.cluster(name).is_some())
     {
-        check(added, store, findings);
+        check(added, store, place);
     }
 }
 
-pub fn check(bootstrap: &Bootstrap, store: &Store, findings: &mut Findings) -> Option<()> {
+pub fn check(bootstrap: &Bootstrap, store: &Store, place: &Place) -> Option<()> {
     let (Store::Redis(redis), Some(name)) = (store, store.cluster()) else {
         return None;
     };
-    let cluster = site::cluster(bootstrap, "store.redis.cluster", name, findings)?;
-    let manager = behind_bridge(bootstrap, cluster, findings)?;
-    let mut written = tunnel::write(redis.topology?, Value::Null, Value::Null);
+    let cluster = site::cluster(bootstrap, name, place)?;
+    let manager = behind_bridge(bootstrap, cluster, place)?;
+    let mut written = tunnel::write(redis.topology?, Value::Null, Vec::new());
 
-    let mut differences = generated::http2(cluster);
-    let options = clusters::http_options(cluster);
-    differences.extend(compare::missing(
-        written.hop.options(),
-        options,
-        &FREE_FIELDS,
-    ));
-    TUNNEL.report(&format!("cluster {name}"), differences, findings);
+    TUNNEL.check_options(written.hop.options(), cluster, place);
     // The router may be given by its name alone, and Envoy loads no listener without it.
     written.hop.manager().list_mut("http_filters").pop();
     let differences = compare::missing(written.hop.manager(), manager, &FREE_FIELDS);
-    TUNNEL.report("the tunnel", differences, findings);
+    TUNNEL.report("the tunnel", differences, place);
 
-    let seeds = site::cluster(bootstrap, "the tunnel", target(manager, SEED)?, findings)?;
+    let seeds = site::cluster(bootstrap, target(manager, SEED)?, place)?;
     if let Some(wanted) = &written.nodes {
-        let nodes = site::cluster(bootstrap, "the tunnel", target(manager, "*")?, findings)?;
+        let nodes = site::cluster(bootstrap, target(manager, "*")?, place)?;
         let mut differences = compare::missing(wanted, nodes, &FREE_FIELDS);
         if seeds.has("transport_socket") && !nodes.has("transport_socket") {
-            differences.push(Difference::new(
-                "transport_socket",
-                seeds.at("transport_socket"),
-                &Value::Null,
-            ));
+            let tls = seeds.at("transport_socket");
+            differences.push(Difference::new("transport_socket", tls, &Value::Null));
         }
-        TUNNEL.report(
-            &format!("cluster {}", nodes.text("name")),
-            differences,
-            findings,
-        );
+        let owner = format!("cluster {}", nodes.text("name"));
+        TUNNEL.report(&owner, differences, place);
     } else if clusters::endpoints(seeds).count() > 1 {
-        findings.error(
-            CODE,
-            format!(
-                "cluster {} has several endpoints, so two copies of a request could both win",
-                seeds.text("name")
-            ),
-            "list one primary, or use a Redis Cluster as envoy/redis-cluster.yaml does",
-        );
+        let name = seeds.text("name");
+        let problem =
+            format!("cluster {name} has several endpoints, so two requests could both win");
+        let fix = "list one primary, or use a Redis Cluster as envoy/redis-cluster.yaml does";
+        place.error(CODE, problem, fix);
     }
     Some(())
 }
@@ -127,10 +93,10 @@ pub fn check(bootstrap: &Bootstrap, store: &Store, findings: &mut Findings) -> O
 fn behind_bridge<'a>(
     bootstrap: &Bootstrap<'a>,
     cluster: &Value,
-    findings: &mut Findings,
+    place: &Place,
 ) -> Option<&'a Value> {
     let listener = match clusters::internal_target(cluster) {
-        Some(name) => site::internal_listener(bootstrap, name, findings)?,
+        Some(name) => site::listener(bootstrap, name, place)?,
         None => &Value::Null,
     };
     // Istio delivers the bridge apart from its listener.
@@ -147,7 +113,7 @@ fn behind_bridge<'a>(
         let problem = format!(
             "cluster {name} does not lead to an internal listener with the bridge and the tunnel"
         );
-        findings.error(CODE, problem, REWRITE);
+        place.error(CODE, problem, REWRITE);
     }
     manager
 }
@@ -162,7 +128,7 @@ fn target<'a>(manager: &'a Value, domain: &str) -> Option<&'a str> {
 }
 
 /// Every bridge, whether or not a filter uses it.
-pub fn check_bridges(bootstrap: &Bootstrap, findings: &mut Findings) {
+pub fn check_bridges(bootstrap: &Bootstrap, place: &Place) {
     let (mut bridges, mut other_vms) = (Vec::new(), HashSet::new());
     for owner in bootstrap.listeners().iter().chain(bootstrap.clusters()) {
         for plugin in Plugin::find_all(owner) {
@@ -173,25 +139,18 @@ pub fn check_bridges(bootstrap: &Bootstrap, findings: &mut Findings) {
         }
     }
     for (listener, bridge) in bridges {
-        findings.place = listeners::label(listener);
-        site::validate(Settings::of(&bridge), findings);
+        let place = &place.listener(listener);
+        site::validate(Settings::of(&bridge), place);
         if !listener.has("internal_listener") {
             let problem =
                 "the bridge is on a listener with an address, which opens Redis to its clients";
-            findings.error(
-                "store-exposed",
-                problem,
-                "replace the address with `internal_listener: {}`",
-            );
+            let fix = "replace the address with `internal_listener: {}`";
+            place.error("store-exposed", problem, fix);
         }
         if other_vms.contains(bridge.vm_id()) {
             let problem =
                 "the bridge has the filter's vm_id, so the first store call crashes their VM";
-            findings.error(
-                CODE,
-                problem,
-                "give the bridge a vm_config.vm_id of its own",
-            );
+            place.error(CODE, problem, "give it a vm_config.vm_id of its own");
         }
     }
 }

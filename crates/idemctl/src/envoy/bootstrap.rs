@@ -1,10 +1,11 @@
 //! A whole config, with its listeners and clusters looked up by name.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use serde_norway::Value;
 
 use super::clusters::{self, AGGREGATED};
+use super::listeners::MANAGER;
 use super::message::Message;
 use super::routes;
 
@@ -53,6 +54,12 @@ impl<'a> Bootstrap<'a> {
         self.listener(clusters::internal_target(self.cluster(cluster)?)?)
     }
 
+    /// The connection managers on that listener.
+    pub fn managers_behind(&self, cluster: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+        let listener = self.listener_behind(cluster).unwrap_or(&Value::Null);
+        listener.find_all(MANAGER)
+    }
+
     /// The clusters that keyed requests can reach from a connection manager.
     pub fn services(&self, manager: &Value) -> Vec<&'a Value> {
         let names = routes::services(manager).into_iter();
@@ -67,12 +74,8 @@ impl<'a> Bootstrap<'a> {
             [] => vec![service.text("name")],
             members => members.iter().filter_map(Value::as_str).collect(),
         };
-        let names: BTreeSet<_> = self
-            .services(manager)
-            .into_iter()
-            .flat_map(members)
-            .collect();
-        let services = names.into_iter().filter_map(|name| self.cluster(name));
+        let names = self.services(manager).into_iter().flat_map(members);
+        let services = names.filter_map(|name| self.cluster(name));
         services
             .filter(|service| clusters::internal_target(service).is_none())
             .filter(|service| clusters::may_speak_http1(service))
@@ -86,8 +89,7 @@ pub fn allows_internal_listeners(config: &Value) -> bool {
 
 /// What the last static layer that sets it says. A name's dots may be levels.
 pub fn runtime_value<'a>(config: &'a Value, name: &str) -> Option<&'a Value> {
-    let layers = config.list(RUNTIME_LAYERS).iter().rev();
-    let layers = layers.map(|layer| layer.at("static_layer"));
+    let layers = config.each("layered_runtime.layers.static_layer").rev();
     let mut values = layers.flat_map(|layer| [&layer[name], layer.at(name)]);
     values.find(|value| !value.is_null())
 }

@@ -4,6 +4,8 @@ use serde_norway::Value;
 
 use super::message::Message;
 
+/// In an endpoint's address.
+pub const INTERNAL_NAME: &str = "envoy_internal_address.server_listener_name";
 pub const AGGREGATED: &str = "cluster_type.typed_config.clusters";
 pub const HTTP_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
 pub const TYPED_OPTIONS: &str = "typed_extension_protocol_options";
@@ -12,18 +14,12 @@ pub const MAX_DURATION: &str = "common_http_protocol_options.max_connection_dura
 pub const MAX_REQUESTS: &str = "common_http_protocol_options.max_requests_per_connection";
 
 pub fn endpoints(cluster: &Value) -> impl Iterator<Item = &Value> {
-    let groups = cluster.list("load_assignment.endpoints").iter();
-    let hosts = groups.flat_map(|group| group.list("lb_endpoints"));
-    hosts.map(|host| host.at("endpoint.address"))
+    cluster.each("load_assignment.endpoints.lb_endpoints.endpoint.address")
 }
 
 /// The name of the internal listener that a cluster leads to.
 pub fn internal_target(cluster: &Value) -> Option<&str> {
-    endpoints(cluster).find_map(|address| {
-        address
-            .at("envoy_internal_address.server_listener_name")
-            .as_str()
-    })
+    endpoints(cluster).find_map(|address| address.at(INTERNAL_NAME).as_str())
 }
 
 /// A cluster's `HttpProtocolOptions`, or else the cluster, which has their deprecated forms.
@@ -33,8 +29,7 @@ pub fn http_options(cluster: &Value) -> &Value {
 }
 
 pub fn speaks_http2(cluster: &Value) -> bool {
-    let mut parts = cluster.descendants();
-    parts.any(|part| part.has("http2_protocol_options"))
+    cluster.has_below("http2_protocol_options")
 }
 
 /// Whether it speaks to the service whatever the client spoke.

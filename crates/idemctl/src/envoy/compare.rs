@@ -65,27 +65,19 @@ impl Comparison<'_> {
         let added = names(found).filter(|name| !self.allows_more && field(wanted, name).is_null());
         let compare = |name| {
             let path = format!("{path}.{name}");
-            self.values(
-                path.trim_start_matches('.'),
-                name,
-                field(wanted, name),
-                field(found, name),
-            )
+            let (wanted, found) = (field(wanted, name), field(found, name));
+            self.values(path.trim_start_matches('.'), name, wanted, found)
         };
         names(wanted).chain(added).flat_map(compare).collect()
     }
 
     fn lists(&self, path: &str, name: &str, wanted: &[Value], found: &[Value]) -> Vec<Difference> {
         let mut differences = Vec::new();
-        let count = wanted
-            .len()
-            .max(if self.allows_more { 0 } else { found.len() });
-        for index in 0..count {
+        let compared = if self.allows_more { &[] } else { found };
+        for index in 0..wanted.len().max(compared.len()) {
             let item = wanted.get(index).unwrap_or(&Value::Null);
-            let path = format!(
-                "{path}[{}]",
-                label(item).map_or(index.to_string(), Into::into)
-            );
+            let step = label(item).map_or(index.to_string(), Into::into);
+            let path = format!("{path}[{step}]");
             let compare = |other| self.values(&path, name, item, other);
             let counterpart = match self.allows_more {
                 true if found.iter().any(|other| compare(other).is_empty()) => continue,

@@ -36,7 +36,7 @@ pub fn is_quic(listener: &Value) -> bool {
 
 /// The TLS server names of a filter chain.
 pub fn server_names(chain: &Value) -> impl Iterator<Item = &str> {
-    let names = chain.list("filter_chain_match.server_names").iter();
+    let names = chain.each("filter_chain_match.server_names");
     names.filter_map(Value::as_str)
 }
 

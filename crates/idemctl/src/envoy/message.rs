@@ -37,6 +37,37 @@ pub trait Message {
         items(self.at(path))
     }
 
+    /// The values at a path that may lead through lists: one for each of their items.
+    fn each<'a>(&'a self, path: &str) -> std::vec::IntoIter<&'a Value> {
+        let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+        let step = |values: Vec<&'a Value>, name| {
+            values.iter().flat_map(|value| value.list(name)).collect()
+        };
+        let values = self.list(first).iter().collect();
+        rest.split_terminator('.').fold(values, step).into_iter()
+    }
+
+    /// The values of every field of this name, at any depth.
+    fn below<'a>(&'a self, name: &'static str) -> impl Iterator<Item = &'a Value> {
+        let fields = self.descendants().map(move |part| part.at(name));
+        fields.filter(|field| !field.is_null())
+    }
+
+    fn has_below(&self, name: &'static str) -> bool {
+        self.below(name).next().is_some()
+    }
+
+    /// Gives a field the value that it has in another message, if it has one there.
+    fn copy(&mut self, path: &str, from: &Value) {
+        if from.has(path) {
+            self.set(path, from.at(path).clone());
+        }
+    }
+
+    fn push(&mut self, path: &str, item: impl Into<Value>) {
+        self.list_mut(path).push(item.into());
+    }
+
     /// Makes the field a list, if it is absent or a lone message.
     fn list_mut(&mut self, path: &str) -> &mut Vec<Value> {
         let field = self.at_mut(path);

@@ -15,6 +15,11 @@ pub mod routes;
 pub mod text;
 pub mod xds;
 
+pub use bootstrap::{Bootstrap, CLUSTERS, LISTENERS};
+pub use listeners::MANAGER;
+pub use message::Message;
+pub use plugin::Plugin;
+pub use routes::{Route, TABLE};
 pub use text::File;
 
 /// With nothing that a stat's or an anchor's name cannot have.

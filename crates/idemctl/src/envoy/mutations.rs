@@ -3,25 +3,18 @@
 use regex_lite::RegexBuilder;
 use serde_norway::Value;
 
-use super::message::Message;
+use super::message::{self, Message};
 
 /// Those that a connection manager applies before it routes.
 pub fn early(manager: &Value) -> impl Iterator<Item = &Value> {
-    let extensions = manager.list("early_header_mutation_extensions").iter();
-    extensions.flat_map(|extension| extension.list("typed_config.mutations"))
+    manager.each("early_header_mutation_extensions.typed_config.mutations")
 }
 
 /// Those of requests at or below `owner`, in filters and in their settings for a route.
 pub fn of_requests(owner: &Value) -> impl Iterator<Item = &Value> {
     let lists = ["request_mutations", "request_headers_mutations"];
-    owner
-        .descendants()
-        .flat_map(move |part| lists.into_iter().flat_map(|list| part.list(list)))
-}
-
-/// Whether an entry of a list such as `headers_to_add` is for this header.
-pub fn adds(entry: &Value, header: &str) -> bool {
-    entry.text("header.key").eq_ignore_ascii_case(header)
+    let lists = lists.into_iter().flat_map(|list| owner.below(list));
+    lists.flat_map(message::items)
 }
 
 pub fn removes(mutation: &Value, header: &str) -> bool {
@@ -31,7 +24,8 @@ pub fn removes(mutation: &Value, header: &str) -> bool {
 }
 
 pub fn touches(mutation: &Value, header: &str) -> bool {
-    removes(mutation, header) || adds(mutation.at("append"), header)
+    let added = mutation.text("append.header.key");
+    added.eq_ignore_ascii_case(header) || removes(mutation, header)
 }
 
 /// True also for a `StringMatcher` that cannot be judged here.

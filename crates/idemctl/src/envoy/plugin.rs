@@ -22,16 +22,19 @@ pub struct Plugin<'a> {
 impl<'a> Plugin<'a> {
     /// Every use of the module at or below `value`, however it is wrapped.
     pub fn find_all(value: &'a Value) -> Vec<Self> {
-        let parts = value.descendants().filter(|part| part.is_mapping());
-        let plugins = |part| Self::at(part).into_iter().chain(Self::listed_in(part));
-        parts.flat_map(plugins).collect()
+        let mut plugins = Vec::new();
+        for part in value.descendants().filter(|part| part.is_mapping()) {
+            plugins.extend(Self::at(part));
+            plugins.extend(Self::listed_in(part, Module::Wasm, "spec.wasm"));
+            plugins.extend(Self::listed_in(part, Module::Native, "spec.dynamic_module"));
+        }
+        plugins
     }
 
     /// The first at or below `value` that has this role.
     pub fn find(value: &'a Value, role: Role) -> Option<Self> {
-        Self::find_all(value)
-            .into_iter()
-            .find(|plugin| plugin.role() == role)
+        let mut plugins = Self::find_all(value).into_iter();
+        plugins.find(|plugin| plugin.role() == role)
     }
 
     pub fn is_in(value: &Value) -> bool {
@@ -39,32 +42,17 @@ impl<'a> Plugin<'a> {
     }
 
     /// Those of an `EnvoyExtensionPolicy`.
-    fn listed_in(policy: &'a Value) -> Vec<Self> {
-        let mut plugins = Vec::new();
-        if policy.text("kind") != "EnvoyExtensionPolicy" {
-            return plugins;
-        }
-        for (module, list) in [
-            (Module::Wasm, "spec.wasm"),
-            (Module::Native, "spec.dynamic_module"),
-        ] {
-            let entries = policy.list(list).iter();
-            plugins.extend(
-                entries.filter_map(|entry| Self::new(module, entry, entry, &entry["config"])),
-            );
-        }
-        plugins
+    fn listed_in(policy: &'a Value, module: Module, list: &str) -> impl Iterator<Item = Self> {
+        let is_policy = policy.text("kind") == "EnvoyExtensionPolicy";
+        let entries = if is_policy { policy.list(list) } else { &[] }.iter();
+        entries.filter_map(move |entry| Self::new(module, entry, entry, &entry["config"]))
     }
 
     pub fn at(value: &'a Value) -> Option<Self> {
         let (config, settings) = match (value.type_name(), value.text("kind")) {
             (name, _) if name.ends_with(".DynamicModuleFilter") => {
-                return Self::new(
-                    Module::Native,
-                    value,
-                    value,
-                    &value.at("filter_config")["value"],
-                );
+                let settings = &value.at("filter_config")["value"];
+                return Self::new(Module::Native, value, value, settings);
             }
             (name, _) if name.ends_with(".wasm.v3.Wasm") => (
                 value.at("config"),

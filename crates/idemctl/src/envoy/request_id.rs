@@ -23,34 +23,26 @@ pub fn changes(manager: &Value, must_be_sent: bool) -> Vec<Change> {
     let generates = is_on("generate_request_id");
     let replaces =
         manager.flag("use_remote_address") && !manager.flag("preserve_external_request_id");
-    let change = |applies: bool, effect, setting, value| {
-        applies.then_some(Change {
+    let mut changes = Vec::new();
+    let mut add = |effect, setting, value| {
+        changes.push(Change {
             effect,
             setting,
             value,
         })
     };
-    let changes = [
-        change(
-            generates && replaces && !must_be_sent,
-            "Envoy replaces it on each attempt",
-            "preserve_external_request_id",
-            true,
-        ),
-        change(
-            generates && must_be_sent,
-            "Envoy makes up a new one for each attempt that has none",
-            "generate_request_id",
-            false,
-        ),
-        change(
-            manager.has("tracing") && is_on(PACK_TRACE_REASON),
-            "Envoy writes into it whether the attempt is traced",
-            PACK_TRACE_REASON,
-            false,
-        ),
-    ];
-    changes.into_iter().flatten().collect()
+    if generates && must_be_sent {
+        let effect = "Envoy makes up a new one for each attempt that has none";
+        add(effect, "generate_request_id", false);
+    } else if generates && replaces {
+        let effect = "Envoy replaces it on each attempt";
+        add(effect, "preserve_external_request_id", true);
+    }
+    if manager.has("tracing") && is_on(PACK_TRACE_REASON) {
+        let effect = "Envoy writes into it whether the attempt is traced";
+        add(effect, PACK_TRACE_REASON, false);
+    }
+    changes
 }
 
 impl Change {

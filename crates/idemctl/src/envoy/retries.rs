@@ -16,6 +16,12 @@ pub fn is_safe(condition: &&str) -> bool {
     SAFE.contains(condition)
 }
 
+/// Those of a route that can repeat a request which has reached the service.
+pub fn unsafe_of<'a>(bootstrap: &Bootstrap<'a>, route: &Route<'a>) -> Vec<&'a str> {
+    let conditions = all(bootstrap, route).into_iter();
+    conditions.filter(|name| !is_safe(name)).collect()
+}
+
 /// The names in a `retry_on`.
 pub fn split(list: &str) -> impl Iterator<Item = &str> {
     list.split(',')
@@ -31,12 +37,9 @@ pub fn all<'a>(bootstrap: &Bootstrap<'a>, route: &Route<'a>) -> Vec<&'a str> {
 
 /// Those that come from a route's clusters and its headers, whatever its own policies say.
 pub fn imposed<'a>(bootstrap: &Bootstrap<'a>, route: &Route<'a>) -> Vec<&'a str> {
-    let services = route
-        .clusters()
-        .into_iter()
-        .filter_map(|name| bootstrap.cluster(name));
-    let of_services =
-        services.map(|service| clusters::http_options(service).text("retry_policy.retry_on"));
+    let names = route.clusters().into_iter();
+    let options = names.filter_map(|name| bootstrap.cluster(name).map(clusters::http_options));
+    let of_services = options.map(|options| options.text("retry_policy.retry_on"));
     // The router obeys these headers even when the route itself has just added them.
     let asked = |entry: &'a Value| match &*entry.text("header.key").to_lowercase() {
         "x-envoy-retry-on" | "x-envoy-retry-grpc-on" => entry.text("header.value"),
@@ -54,11 +57,8 @@ pub fn edits_limit(route: &Route) -> bool {
         "request_headers_to_remove",
         "typed_per_filter_config",
     ];
-    let inherited = fields
-        .iter()
-        .flat_map(|field| [route.table.at(field), route.host.at(field)]);
-    let parts = inherited.chain([route.config]).flat_map(Value::descendants);
-    parts
-        .filter_map(Value::as_str)
-        .any(|text| text.eq_ignore_ascii_case(MAX_RETRIES))
+    let inherited = |field: &&str| [route.table.at(field), route.host.at(field)];
+    let owners = fields.iter().flat_map(inherited).chain([route.config]);
+    let mut texts = owners.flat_map(Value::descendants).flat_map(Value::as_str);
+    texts.any(|text| text.eq_ignore_ascii_case(MAX_RETRIES))
 }

@@ -43,10 +43,8 @@ pub fn lists(manager: &Value) -> Vec<Vec<Route<'_>>> {
 
 /// The routes that can take a keyed request or gRPC call to a service.
 pub fn with_calls(manager: &Value) -> impl Iterator<Item = Route<'_>> {
-    lists(manager)
-        .into_iter()
-        .flatten()
-        .filter(Route::takes_keys)
+    let all = lists(manager).into_iter().flatten();
+    all.filter(Route::takes_keys)
 }
 
 /// Those, without the ones for gRPC calls alone.
@@ -97,10 +95,8 @@ impl<'a> Route<'a> {
         let mut names = fields.iter().map(|field| self.config.text(field));
         let name = names.find(|name| !name.is_empty()).unwrap_or("(unnamed)");
         let twin = if self.is_twin() { "the twin of " } else { "" };
-        format!(
-            "{twin}route {name} of virtual host {}",
-            self.host.text("name")
-        )
+        let host = self.host.text("name");
+        format!("{twin}route {name} of virtual host {host}")
     }
 
     /// Whether it can take a keyed request to a service. A route stands for its twins.
@@ -113,11 +109,7 @@ impl<'a> Route<'a> {
         };
         self.config.has("route")
             && !self.config.has("match.connect_matcher")
-            && !self
-                .config
-                .list("match.headers")
-                .iter()
-                .any(is_unkeyed_method)
+            && !self.config.each("match.headers").any(is_unkeyed_method)
             && !self.is_twin()
     }
 
@@ -144,16 +136,11 @@ impl<'a> Route<'a> {
 
     /// How long its first attempt may take.
     pub fn first_attempt_timeout(&self) -> Duration {
-        let whole = self
-            .config
-            .duration("route.timeout")
-            .unwrap_or(DEFAULT_TIMEOUT);
+        let whole = self.config.duration("route.timeout");
         let per_try = self.policy("retry_policy").duration("per_try_timeout");
-        let limits = per_try.into_iter().chain([whole]);
-        limits
-            .filter(|limit| !limit.is_zero())
-            .min()
-            .unwrap_or(Duration::MAX)
+        let limits = per_try.into_iter().chain(whole.or(Some(DEFAULT_TIMEOUT)));
+        let shortest = limits.filter(|limit| !limit.is_zero()).min();
+        shortest.unwrap_or(Duration::MAX)
     }
 
     pub fn follows_redirects(&self) -> bool {
@@ -180,10 +167,9 @@ impl<'a> Route<'a> {
     }
 
     pub fn clusters(&self) -> Vec<&'a str> {
-        let weighted = self.config.list("route.weighted_clusters.clusters").iter();
-        let names = weighted.map(|cluster| cluster.text("name"));
-        let names = names.chain([self.config.text("route.cluster")]);
-        names.filter(|name| !name.is_empty()).collect()
+        let weighted = self.config.each("route.weighted_clusters.clusters.name");
+        let names = weighted.chain(self.config.each("route.cluster"));
+        names.filter_map(Value::as_str).collect()
     }
 }
 
@@ -198,13 +184,10 @@ pub fn are_all_seen(manager: &Value) -> bool {
     manager.has(TABLE) && !manager.has("route_config.vhds")
 }
 
-/// The headers in which a route's action or a mirror looks for the name of its cluster.
-pub fn cluster_headers(action: &Value) -> impl Iterator<Item = &str> {
-    let owners = action
-        .list("weighted_clusters.clusters")
-        .iter()
-        .chain([action]);
-    owners.filter_map(|owner| owner.at("cluster_header").as_str())
+/// The headers in which the routes or mirrors at or below `part` look for their cluster's name.
+pub fn cluster_headers(part: &Value) -> BTreeSet<&str> {
+    let headers = part.below("cluster_header");
+    headers.filter_map(Value::as_str).collect()
 }
 
 /// What decides where a connection manager sends a request: its routes without their timeouts,
@@ -227,11 +210,8 @@ pub fn routing(manager: &Value) -> Value {
         host.visit_mut(&mut |part| part.items_mut("route").iter_mut().for_each(unset_policies));
     }
     let mut routing = Value::Null;
-    routing.set(
-        "rds.route_config_name",
-        manager.at("rds.route_config_name").clone(),
-    );
-    routing.set("scoped_routes", manager.at("scoped_routes").clone());
+    routing.copy("rds.route_config_name", manager);
+    routing.copy("scoped_routes", manager);
     routing.set(TABLE, table);
     routing
 }

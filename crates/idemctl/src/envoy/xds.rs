@@ -7,7 +7,7 @@ use serde_norway::{Mapping, Value};
 
 use super::File;
 use super::bootstrap::{CLUSTERS, LISTENERS};
-use super::listeners::MANAGER;
+use super::clusters::INTERNAL_NAME;
 use super::message::Message;
 
 pub const LISTENER_TYPE: &str = "type.googleapis.com/envoy.config.listener.v3.Listener";
@@ -38,16 +38,14 @@ pub fn assumed_bootstrap() -> Value {
 /// The same, with a cluster for each of its internal listeners, under that listener's name.
 pub fn with_assumed_clusters(listeners: &[Value]) -> Value {
     let mut bootstrap = assumed_bootstrap();
-    for listener in listeners
-        .iter()
-        .filter(|listener| listener.has("internal_listener"))
-    {
+    let is_internal = |listener: &&Value| listener.has("internal_listener");
+    for listener in listeners.iter().filter(is_internal) {
         let name = listener.text("name");
         let cluster = bootstrap.list_mut(CLUSTERS).push_mut(Value::Null);
         cluster.set(ASSUMED, true);
         cluster.set("name", name);
         let address = cluster.at_mut("load_assignment.endpoints.lb_endpoints.endpoint.address");
-        address.set("envoy_internal_address.server_listener_name", name);
+        address.set(INTERNAL_NAME, name);
     }
     bootstrap
 }
@@ -82,23 +80,14 @@ fn by_name(resources: impl IntoIterator<Item = Value>) -> HashMap<String, Value>
 impl Discovered {
     /// From the files that a bootstrap at `near` names, and those that `listeners` do.
     pub fn of_files(bootstrap: &Value, listeners: Vec<Value>, near: &Path) -> Self {
-        let source = |name, kind| {
-            read(
-                path_of(bootstrap.at("dynamic_resources").at(name)),
-                kind,
-                near,
-            )
-        };
+        let sources = bootstrap.at("dynamic_resources");
+        let source = |name, kind| read(path_of(sources.at(name)), kind, near);
         let (listener_file, from_file) = source("lds_config", ".Listener").unzip();
         let listeners = from_file.unwrap_or(listeners);
         let all = bootstrap.list(LISTENERS).iter().chain(&listeners);
-        let managers = all.flat_map(|listener| listener.find_all(MANAGER));
-        let paths: BTreeSet<_> = managers
-            .map(|manager| path_of(manager.at("rds.config_source")))
-            .collect();
-        let files = paths
-            .iter()
-            .filter_map(|path| read(path, ".RouteConfiguration", near));
+        let of_routes = all.flat_map(|listener| listener.below("rds.config_source"));
+        let paths = BTreeSet::from_iter(of_routes.map(path_of)).into_iter();
+        let files = paths.filter_map(|path| read(path, ".RouteConfiguration", near));
         Self {
             tables: by_name(files.flat_map(|(_, tables)| tables)),
             clusters: source("cds_config", ".v3.Cluster").map(|(_, clusters)| clusters),
@@ -111,10 +100,7 @@ impl Discovered {
     /// From the admin interface's `/config_dump`.
     pub fn of_dump(dump: &Value, listener_states: &[&str]) -> Self {
         let parts = |list: &str, fields: &[&str]| -> Vec<Value> {
-            let entries = dump
-                .list("configs")
-                .iter()
-                .flat_map(|config| config.list(list));
+            let entries = dump.each(&format!("configs.{list}"));
             let first = |entry: &Value| {
                 let field = fields.iter().find(|field| entry.has(field))?;
                 Some(entry.at(field).clone())
@@ -134,9 +120,8 @@ impl Discovered {
     /// The whole config, with a connection manager's discovered routes beside its `rds`.
     pub fn join(&self, mut whole: Value) -> Value {
         whole.list_mut(LISTENERS).extend_from_slice(&self.listeners);
-        whole
-            .list_mut(CLUSTERS)
-            .extend(self.clusters.iter().flatten().cloned());
+        let clusters = self.clusters.iter().flatten().cloned();
+        whole.list_mut(CLUSTERS).extend(clusters);
         let sources = whole.at_mut("dynamic_resources");
         if self.is_complete || self.listener_file.is_some() {
             sources.unset("lds_config");
@@ -159,7 +144,7 @@ impl Discovered {
             } else if part.has("config_discovery")
                 && let Some(extension) = self.extensions.get(part.text("name"))
             {
-                part.set("typed_config", extension.at("typed_config").clone());
+                part.copy("typed_config", extension);
             }
         });
     }

@@ -3,8 +3,8 @@
 use idempotency_core::model::caller::METADATA_COPY;
 use serde_norway::Value;
 
-use super::{part, template};
-use crate::envoy::message::Message;
+use super::{part, yaml};
+use crate::envoy::Message;
 use crate::envoy::plugin::{HOLD_FLAG, HOST_ENV_KEYS};
 use crate::settings::Settings;
 
@@ -14,15 +14,12 @@ pub const METRIC_NAMES_FLAG: &str =
 pub const COPIER: &str = "idempotency_metadata";
 
 pub fn wasm(module: &str, settings: &Settings) -> Value {
-    let mut filter = part(
-        "wasm_filter",
-        &[module.into(), settings.text.as_str().into()],
-    );
+    let text = &settings.text;
+    let mut filter = part!("wasm_filter", module, text);
     for name in settings.variables() {
         filter
             .at_mut("typed_config.config")
-            .list_mut(HOST_ENV_KEYS)
-            .push(name.into());
+            .push(HOST_ENV_KEYS, name);
     }
     filter
 }
@@ -39,16 +36,14 @@ pub fn reader(filter: &Value) -> Value {
 }
 
 pub fn native(module: &str, settings: &Settings) -> Value {
-    part(
-        "native_filter",
-        &[module.into(), settings.text.as_str().into()],
-    )
+    let text = &settings.text;
+    part!("native_filter", module, text)
 }
 
 /// Copies the metadata that the native module reads to where it can, if it reads any.
 pub fn copier(settings: &Settings, verifies_jwt: bool) -> Option<Value> {
     let example = include_str!("../../../../envoy/filters/copy-claims.yaml");
-    let mut copier = template(example, &[])[0].clone();
+    let mut copier = yaml!(example)[0].clone();
     let copies = copier.list_mut("typed_config.on_request_headers");
     let example = copies.remove(0);
     for namespace in settings.metadata_namespaces(verifies_jwt) {

@@ -3,19 +3,17 @@
 
 pub mod filters;
 pub mod origin;
+pub mod template;
 pub mod trace;
 pub mod tunnel;
 pub mod twins;
 
-use std::sync::LazyLock;
-
 use serde_norway::Value;
 
+use crate::envoy::Message;
 use crate::envoy::clusters::{HTTP_OPTIONS, TYPED_OPTIONS};
-use crate::envoy::message::Message;
-use crate::envoy::text;
 
-static PARTS: LazyLock<Value> = LazyLock::new(|| template(include_str!("parts.yaml"), &[]));
+pub(crate) use template::{part, yaml};
 
 /// An internal listener, and the cluster that leads to it.
 pub struct Hop {
@@ -27,8 +25,8 @@ impl Hop {
     /// Both have this name. The listener's one filter is a connection manager like `manager`.
     fn new(name: &str, manager: Value) -> Self {
         let mut hop = Self {
-            listener: part("listener", &[name.into()]),
-            cluster: part("cluster", &[name.into()]),
+            listener: part!("listener", name),
+            cluster: part!("cluster", name),
         };
         extend(hop.manager(), manager);
         hop
@@ -46,32 +44,6 @@ impl Hop {
     /// The cluster's `HttpProtocolOptions`.
     pub fn options(&mut self) -> &mut Value {
         &mut self.cluster.at_mut(TYPED_OPTIONS)[HTTP_OPTIONS]
-    }
-}
-
-/// An entry of `parts.yaml`, with these values filled in.
-pub fn part(name: &str, values: &[Value]) -> Value {
-    filled(&PARTS[name], values)
-}
-
-/// Our own YAML, with these values filled in.
-pub fn template(yaml: &str, values: &[Value]) -> Value {
-    filled(&text::parse(yaml).expect("a template is YAML"), values)
-}
-
-/// A copy with these values in place of its `$0`, `$1` and so on.
-pub fn filled(template: &Value, values: &[Value]) -> Value {
-    let value_of = |text: &str| values.get(text.strip_prefix('$')?.parse::<usize>().ok()?);
-    match template {
-        Value::String(text) => value_of(text).unwrap_or(template).clone(),
-        Value::Sequence(items) => items.iter().map(|item| filled(item, values)).collect(),
-        Value::Mapping(fields) => {
-            let fields = fields
-                .iter()
-                .map(|(name, field)| (name.clone(), filled(field, values)));
-            Value::Mapping(fields.collect())
-        }
-        scalar => scalar.clone(),
     }
 }
 

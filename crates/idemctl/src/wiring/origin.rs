@@ -2,18 +2,13 @@
 //! they outlive their clients. It treats a request as the public listener would have, but sends it
 //! only once, and marks the reply with what became of it.
 
-use std::collections::BTreeSet;
-
 use idempotency_core::model::PROXY_CLUSTER_HEADER;
 use serde_json::json;
 use serde_norway::Value;
 
-use super::{Hop, part, template};
-use crate::envoy::bootstrap::Bootstrap;
+use super::{Hop, part, yaml};
 use crate::envoy::clusters::{self, MAX_REQUESTS};
-use crate::envoy::message::Message;
-use crate::envoy::routes::{self, TABLE};
-use crate::envoy::{compare, mutations};
+use crate::envoy::{Bootstrap, Message, TABLE, compare, mutations, routes};
 
 /// The name of the first origin, and the start of every other's.
 pub const ORIGIN: &str = "idempotency_origin";
@@ -34,20 +29,8 @@ const SHARED_SETTINGS: [&str; 5] = [
     "xff_num_trusted_hops",
 ];
 
-/// A limit on headers: its field, its default, and the most that Envoy accepts.
-type Limit = (&'static str, u64, u64);
-
-const COUNT: Limit = (
-    "common_http_protocol_options.max_headers_count",
-    100,
-    u32::MAX as u64,
-);
-const REQUEST_KB: Limit = ("max_request_headers_kb", 60, 8192);
-const RESPONSE_KB: Limit = (
-    "common_http_protocol_options.max_response_headers_kb",
-    80,
-    8192,
-);
+const HEADER_COUNT: &str = "common_http_protocol_options.max_headers_count";
+const RESPONSE_KB: &str = "common_http_protocol_options.max_response_headers_kb";
 
 /// The filter's `forward` setting.
 pub fn forward(name: &str) -> serde_json::Value {
@@ -56,19 +39,16 @@ pub fn forward(name: &str) -> serde_json::Value {
 
 /// The origin for the connection manager `public`, before it is given that one's routes.
 pub fn write(name: &str, public: &Value, bootstrap: &Bootstrap) -> Hop {
-    let mut hop = Hop::new(name, part("origin", &[]));
+    let mut hop = Hop::new(name, part!("origin"));
     let origin = hop.manager();
-    make_room(origin, [COUNT, REQUEST_KB], &[public]);
+    make_room(origin, &[public], "max_request_headers_kb", 60);
     let filters = loop_guard(name, public).into_iter();
-    let filters = filters.chain(["marker", "send_once"].map(|name| part(name, &[])));
+    let filters = filters.chain([part!("marker"), part!("send_once")]);
     origin.set("http_filters", filters.collect::<Value>());
 
     let services = bootstrap.services(public);
-    let of_services: Vec<_> = services
-        .iter()
-        .map(|service| clusters::http_options(service))
-        .collect();
-    make_room(hop.options(), [COUNT, RESPONSE_KB], &of_services);
+    let options = Vec::from_iter(services.iter().copied().map(clusters::http_options));
+    make_room(hop.options(), &options, RESPONSE_KB, 80);
     // Such a service can end its stream after its last byte. The connection then looks free, and
     // its next request would wait for that end.
     if services.into_iter().any(clusters::speaks_http2) {
@@ -79,11 +59,8 @@ pub fn write(name: &str, public: &Value, bootstrap: &Bootstrap) -> Hop {
 
 /// Gives it the routes and settings of `public`, and the filters that stand after ours there.
 pub fn imitate(origin: &mut Value, public: &Value, later_filters: &[Value]) {
-    for setting in SHARED_SETTINGS
-        .into_iter()
-        .filter(|setting| public.has(setting))
-    {
-        origin.set(setting, public.at(setting).clone());
+    for setting in SHARED_SETTINGS {
+        origin.copy(setting, public);
     }
     // If nothing is appended to X-Forwarded-For, a client could name an internal address there.
     if public.flag("skip_xff_append") {
@@ -97,44 +74,40 @@ pub fn imitate(origin: &mut Value, public: &Value, later_filters: &[Value]) {
     }
     keep_reply_format(origin, public);
     if public.has("rds") {
-        origin.set("rds", public.at("rds").clone());
+        origin.copy("rds", public);
     } else {
-        origin.set(TABLE, public.at(TABLE).clone());
+        origin.copy(TABLE, public);
         // Clients' copies are gone by now. Those that are left were added by filters.
         origin.at_mut(TABLE).unset("internal_only_headers");
     }
 }
 
-/// The hop adds headers, so it allows twice what any of `direct` does.
-fn make_room(owner: &mut Value, limits: [Limit; 2], direct: &[&Value]) {
-    for (field, default, most) in limits {
+/// The hop adds headers, so it allows twice as many as any of `direct` does, and twice their size.
+fn make_room(owner: &mut Value, direct: &[&Value], size: &str, default_kb: u64) {
+    let twice = |field: &str, default: u64| {
         let allowed = direct.iter().filter_map(|direct| direct.number(field));
-        owner.set(
-            field,
-            allowed.fold(default, u64::max).saturating_mul(2).min(most),
-        );
-    }
+        allowed.fold(default, u64::max).saturating_mul(2)
+    };
+    // Envoy accepts no more than these.
+    owner.set(HEADER_COUNT, twice(HEADER_COUNT, 100).min(u32::MAX.into()));
+    owner.set(size, twice(size, default_kb).min(8192));
 }
 
 /// A client that names the origin in a `cluster_header` would go round it without end.
 fn loop_guard(name: &str, public: &Value) -> Option<Value> {
-    let parts = public.at(TABLE).descendants();
-    let headers: BTreeSet<_> = parts.flat_map(routes::cluster_headers).collect();
+    let headers = routes::cluster_headers(public.at(TABLE));
     // Envoy routes by a header's first line, but matches all its lines joined.
-    let names_origin = |&header: &&str| {
-        let permission = "{header: {name: $0, string_match: {prefix: $1}}}";
-        template(permission, &[header.into(), name.into()])
-    };
-    (!headers.is_empty()).then(|| part("loop_guard", &[headers.iter().map(names_origin).collect()]))
+    let permission = "{header: {name: $header, string_match: {prefix: $name}}}";
+    let names_origin = |header| yaml!(permission, header, name);
+    let permissions: Vec<_> = headers.iter().map(names_origin).collect();
+    (!headers.is_empty()).then(|| part!("loop_guard", permissions))
 }
 
 /// Only one mapper applies to a reply, so each of the user's has to add the marks too.
 fn keep_reply_format(origin: &mut Value, public: &Value) {
     let marking = origin.list(MAPPERS)[0].clone();
-    origin.set(
-        "local_reply_config",
-        public.at("local_reply_config").clone(),
-    );
+    origin.unset("local_reply_config");
+    origin.copy("local_reply_config", public);
     let mappers = origin.list_mut(MAPPERS);
     for mapper in mappers.iter_mut() {
         let added = mapper.list_mut("headers_to_add");
@@ -145,7 +118,7 @@ fn keep_reply_format(origin: &mut Value, public: &Value) {
 
 /// Gives an origin that is there the filters of a new one, and keeps the user's own.
 pub fn complete(origin: &mut Value) {
-    let (marker, send_once) = (part("marker", &[]), part("send_once", &[]));
+    let (marker, send_once) = (part!("marker"), part!("send_once"));
     let filters = origin.list_mut("http_filters");
     let is_send_once = |filter: &Value| {
         filter["name"] == SEND_ONCE || compare::missing(&send_once, filter, &["name"]).is_empty()
@@ -162,8 +135,8 @@ pub fn complete(origin: &mut Value) {
 
 /// Whether an origin, or its listener, marks replies with their cluster.
 pub fn marks_cluster(origin: &Value) -> bool {
-    let mut marks = origin.descendants().flat_map(|filter| filter.list(MARKS));
-    marks.any(|mark| mutations::touches(mark, PROXY_CLUSTER_HEADER))
+    let mut headers = origin.below("append.header.key");
+    headers.any(|header| header == PROXY_CLUSTER_HEADER)
 }
 
 /// Takes the mark in this header out of an origin, and the marker too if it has no other.

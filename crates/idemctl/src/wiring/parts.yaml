@@ -5,18 +5,18 @@ internal_listeners:
   typed_config:
     "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
 
-# An internal listener and its cluster, both named $0.
+# An internal listener and its cluster, both with one name.
 listener:
-  name: $0
+  name: $name
   internal_listener: {}
   filter_chains:
   - filters:
     - name: envoy.filters.network.http_connection_manager
       typed_config:
         "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-        stat_prefix: $0
+        stat_prefix: $name
 cluster:
-  name: $0
+  name: $name
   # Envoy's default of 1024 would refuse requests long before the filter's memory_budget does.
   circuit_breakers: &limits
     thresholds: [{max_connections: 65536, max_pending_requests: 65536, max_requests: 65536}]
@@ -26,10 +26,10 @@ cluster:
       # With HTTP/2, one malformed message would close the connection under every running request.
       explicit_http_config: {http_protocol_options: {}}
   load_assignment:
-    cluster_name: $0
+    cluster_name: $name
     endpoints:
     - lb_endpoints:
-      - endpoint: {address: {envoy_internal_address: {server_listener_name: $0}}}
+      - endpoint: {address: {envoy_internal_address: {server_listener_name: $name}}}
 
 # The origin's connection manager.
 origin:
@@ -71,17 +71,17 @@ send_once:
       - append:
           header: {key: x-envoy-max-retries, value: "0"}
           append_action: OVERWRITE_IF_EXISTS_OR_ADD
-# Denies the requests that match any of $0.
+# Denies the requests that match any of the permissions.
 loop_guard:
   name: idempotency_loop_guard
   typed_config:
     "@type": type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBAC
-    rules: {action: DENY, policies: {loop: {permissions: $0, principals: [{any: true}]}}}
+    rules: {action: DENY, policies: {loop: {permissions: $permissions, principals: [{any: true}]}}}
 router: &router
   name: envoy.filters.http.router
   typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}
 
-# Wasm can only make HTTP calls, so the bridge unwraps them for the tunnel. $0 is the module's code.
+# Wasm can only make HTTP calls, so the bridge unwraps them for the tunnel.
 bridge:
   name: idempotency_bridge
   typed_config:
@@ -89,26 +89,26 @@ bridge:
     config:
       name: idempotency_bridge
       failure_policy: FAIL_RELOAD
-      vm_config: {vm_id: idempotency_bridge, runtime: envoy.wasm.runtime.v8, code: $0}
+      vm_config: {vm_id: idempotency_bridge, runtime: envoy.wasm.runtime.v8, code: $code}
       configuration:
         "@type": type.googleapis.com/google.protobuf.StringValue
         value: '{"role": "bridge"}'
-# The tunnel's connection manager, with the virtual host $0.
+# The tunnel's connection manager.
 tunnel:
   codec_type: HTTP1
   # When Redis hangs up, the filter must not be left a connection that leads nowhere.
   delayed_close_timeout: 0s
   upgrade_configs: [{upgrade_type: CONNECT}]
-  route_config: {virtual_hosts: [$0]}
+  route_config: {virtual_hosts: [$seed_host]}
   http_filters: [*router]
-# The virtual host $0, which connects calls for the domain $1 to the cluster $2.
+# A virtual host that connects the calls for one domain to a cluster.
 tunnel_host:
-  name: $0
-  domains: [$1]
+  name: $name
+  domains: [$domain]
   routes:
   - match: {connect_matcher: {}}
-    route: {cluster: $2, upgrade_configs: [{upgrade_type: CONNECT, connect_config: {}}]}
-# The servers that the options give, as the endpoints $0.
+    route: {cluster: $cluster, upgrade_configs: [{upgrade_type: CONNECT, connect_config: {}}]}
+# The servers that the options give.
 seeds:
   name: idempotency_redis
   cluster_type:
@@ -120,7 +120,7 @@ seeds:
   # Under store_timeout, so that the filter hears that nothing was sent.
   connect_timeout: 0.9s
   circuit_breakers: *limits
-  load_assignment: {cluster_name: idempotency_redis, endpoints: [{lb_endpoints: $0}]}
+  load_assignment: {cluster_name: idempotency_redis, endpoints: [{lb_endpoints: $endpoints}]}
 # The servers that a Sentinel or a node names, by address or by host name.
 nodes:
   name: idempotency_redis_nodes
@@ -139,7 +139,7 @@ node_resolver:
     "@type": type.googleapis.com/envoy.extensions.filters.http.dynamic_forward_proxy.v3.FilterConfig
     dns_cache_config: *names
 
-# The filter of each module, loaded from the file $0, with the settings $1.
+# The filter of each module.
 wasm_filter:
   name: idempotency
   typed_config:
@@ -149,13 +149,13 @@ wasm_filter:
       # Lets the filter read the body while it holds the headers back.
       allow_on_headers_stop_iteration: true
       failure_policy: FAIL_RELOAD
-      vm_config: {vm_id: idempotency, runtime: envoy.wasm.runtime.v8, code: {local: {filename: $0}}}
-      configuration: &settings {"@type": type.googleapis.com/google.protobuf.StringValue, value: $1}
+      vm_config: {vm_id: idempotency, runtime: envoy.wasm.runtime.v8, code: {local: {filename: $module}}}
+      configuration: &settings {"@type": type.googleapis.com/google.protobuf.StringValue, value: $text}
 native_filter:
   name: idempotency
   typed_config:
     "@type": type.googleapis.com/envoy.extensions.filters.http.dynamic_modules.v3.DynamicModuleFilter
-    dynamic_module_config: {module: {local: {filename: $0}}}
+    dynamic_module_config: {module: {local: {filename: $module}}}
     filter_name: idempotency
     filter_config: *settings
 # Keeps a keyed request running when its client hangs up.
@@ -163,9 +163,67 @@ guard:
   name: idempotency_guard
   typed_config:
     "@type": type.googleapis.com/envoy.extensions.filters.network.dynamic_modules.v3.DynamicModuleNetworkFilter
-    dynamic_module_config: {module: {local: {filename: $0}}}
+    dynamic_module_config: {module: {local: {filename: $module}}}
     filter_name: idempotency_guard
 # Gives the native module's metrics the names that the dashboard and the alerts expect.
 metric_names:
   name: idempotency
   static_layer: {envoy.reloadable_features.dynamic_modules_strip_custom_stat_prefix: true}
+
+# By this a connection manager gets a route table from a control plane.
+subscription:
+  rds:
+    route_config_name: $target
+    config_source: &ads {ads: {}, initial_fetch_timeout: 0s, resource_api_version: V3}
+
+# The rest is only for Istio.
+
+# A WasmPlugin's spec. STATS runs after authorization, and the higher priority first.
+wasm_plugin:
+  selector: {matchLabels: $labels}
+  match: [{mode: $mode, ports: $ports}]
+  url: $url
+  phase: STATS
+  priority: $priority
+  failStrategy: FAIL_RELOAD
+cors:
+  name: envoy.filters.http.cors
+  typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors}
+discovered_bridge:
+  name: $name
+  config_discovery:
+    config_source: *ads
+    type_urls:
+    - type.googleapis.com/envoy.extensions.filters.network.wasm.v3.Wasm
+    # What the agent puts there, denying everything, when the download fails.
+    - type.googleapis.com/envoy.extensions.filters.network.rbac.v3.RBAC
+
+# For a gateway's origin.
+gateway_filters:
+# Without it, a sidecar whose port names no protocol takes the request for plain TCP.
+- name: istio.alpn
+  is_optional: true
+  typed_config:
+    "@type": type.googleapis.com/xds.type.v3.TypedStruct
+    type_url: type.googleapis.com/istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig
+    value:
+      alpn_override:
+      - {upstream_protocol: HTTP11, alpn_override: [istio-http/1.1, istio, http/1.1]}
+      - {upstream_protocol: HTTP2, alpn_override: [istio-h2, istio, h2]}
+- name: envoy.filters.http.fault
+  typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.fault.v3.HTTPFault}
+
+# For a sidecar's origin.
+sidecar_routes:
+  route_config:
+    validate_clusters: false
+    virtual_hosts: [{name: inbound, domains: ["*"], routes: [{match: {prefix: /}, route: {cluster: $target, timeout: 0s}}]}]
+# Istio's inbound cluster connects to the address that the client dialled, and an internal
+# connection has none.
+destination:
+  name: envoy.filters.http.set_filter_state
+  typed_config:
+    "@type": type.googleapis.com/envoy.extensions.filters.http.set_filter_state.v3.Config
+    on_request_headers:
+    - object_key: envoy.network.transport_socket.original_dst_address
+      format_string: {text_format_source: {inline_string: $address}}

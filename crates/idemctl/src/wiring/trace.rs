@@ -5,9 +5,8 @@ use std::sync::LazyLock;
 
 use serde_norway::Value;
 
-use super::{Hop, template};
-use crate::envoy::bootstrap::{CLUSTERS, LISTENERS};
-use crate::envoy::message::Message;
+use super::{Hop, yaml};
+use crate::envoy::{CLUSTERS, LISTENERS, Message};
 use crate::settings::Settings;
 
 /// The name of its filter, its listener and its cluster.
@@ -29,23 +28,16 @@ const OWN_HEADERS: [(&str, &str); 4] = [
 ];
 
 static PARTS: LazyLock<Value> =
-    LazyLock::new(|| template(include_str!("../../../../envoy/filters/trace.yaml"), &[]));
+    LazyLock::new(|| yaml!(include_str!("../../../../envoy/filters/trace.yaml")));
 
 pub fn filter(settings: &Settings) -> Value {
-    let first_headers = settings
-        .active()
-        .map(|policy| policy.key_rule.headers().next());
+    let rules = settings.active().map(|policy| &policy.key_rule);
     // If one key is in no header, the script takes any request for a keyed one.
-    let headers: Option<BTreeSet<_>> = first_headers.collect();
-    let quoted: Vec<_> = headers
-        .iter()
-        .flatten()
-        .map(|name| format!("\"{name}\""))
-        .collect();
+    let headers: Option<BTreeSet<_>> = rules.map(|rule| rule.headers().next()).collect();
+    let quoted = headers.iter().flatten().map(|name| format!("\"{name}\""));
+    let keys = Vec::from_iter(quoted).join(", ");
     let mut filter = PARTS.list("http_filters")[0].clone();
-    let script = filter
-        .text(SCRIPT)
-        .replace("\"idempotency-key\"", &quoted.join(", "));
+    let script = filter.text(SCRIPT).replace("\"idempotency-key\"", &keys);
     filter.set(SCRIPT, script);
     filter
 }
@@ -59,25 +51,18 @@ pub fn tag_outcome(manager: &mut Value) {
 pub fn hop(config: &Value) -> Hop {
     let types = config.descendants().map(Value::type_name);
     let tracers: String = types.filter(|name| name.contains("trace")).collect();
-    let used = OWN_HEADERS
-        .iter()
-        .filter(|(tracer, _)| tracers.contains(tracer));
-    let headers = W3C
-        .into_iter()
-        .chain(used.flat_map(|(_, names)| names.split(' ')));
+    let is_used = |(tracer, _): &(&str, &str)| tracers.contains(tracer);
+    let own = OWN_HEADERS.into_iter().filter(is_used);
+    let own = own.flat_map(|(_, names)| names.split(' '));
     let echo = |name| {
-        let values = [
-            format!("echo-{name}").into(),
-            format!("%REQ({name})%").into(),
-        ];
-        template("{header: {key: $0, value: $1}}", &values)
+        let (key, value) = (format!("echo-{name}"), format!("%REQ({name})%"));
+        yaml!("{header: {key: $key, value: $value}}", key, value)
     };
     let mut hop = Hop {
         listener: PARTS.list(LISTENERS)[0].clone(),
         cluster: PARTS.list(CLUSTERS)[0].clone(),
     };
-    let echoes: Value = headers.map(echo).collect();
-    hop.manager()
-        .set("route_config.response_headers_to_add", echoes);
+    let echoes = hop.manager().at_mut("route_config.response_headers_to_add");
+    *echoes = W3C.into_iter().chain(own).map(echo).collect();
     hop
 }

@@ -5,10 +5,9 @@ use idempotency_core::config::Topology;
 use idempotency_core::store::direct::SEED;
 use serde_norway::Value;
 
-use super::{Hop, part, template};
-use crate::envoy::bootstrap::{CLUSTERS, LISTENERS};
+use super::{Hop, part, yaml};
 use crate::envoy::clusters::{IDLE_TIMEOUT, MAX_DURATION};
-use crate::envoy::message::Message;
+use crate::envoy::{CLUSTERS, LISTENERS, Message};
 
 /// The name of the tunnel's listener and cluster.
 pub const STORE: &str = "idempotency_store";
@@ -22,36 +21,28 @@ pub struct Tunnel {
 }
 
 /// `code` says where the bridge gets the module, and `endpoints` are the seeds' `lb_endpoints`.
-pub fn write(topology: Topology, code: Value, endpoints: Value) -> Tunnel {
-    let host = |name: &str, domain: &str, cluster: &Value| {
-        part(
-            "tunnel_host",
-            &[name.into(), domain.into(), cluster["name"].clone()],
-        )
-    };
-    let mut seeds = part("seeds", &[endpoints]);
-    let nodes = (topology != Topology::Single).then(|| part("nodes", &[]));
-    let mut hop = Hop::new(STORE, part("tunnel", &[host("seed", SEED, &seeds)]));
-    hop.network_filters().insert(0, part("bridge", &[code]));
+pub fn write(topology: Topology, code: Value, endpoints: Vec<Value>) -> Tunnel {
+    let host =
+        |name: &str, domain: &str, cluster: &Value| part!("tunnel_host", name, domain, cluster);
+    let mut seeds = part!("seeds", endpoints);
+    let nodes = (topology != Topology::Single).then(|| part!("nodes"));
+    let seed_host = host("seed", SEED, &seeds["name"]);
+    let mut hop = Hop::new(STORE, part!("tunnel", seed_host));
+    hop.network_filters().insert(0, part!("bridge", code));
+    let options = hop.options();
     // No TLS is spoken here. This makes Envoy keep each server's connections apart.
-    hop.options()
-        .set("upstream_http_protocol_options.auto_sni", true);
-    hop.options().set(IDLE_TIMEOUT, "30s");
+    options.set("upstream_http_protocol_options.auto_sni", true);
+    options.set(IDLE_TIMEOUT, "30s");
     if let Some(nodes) = &nodes {
-        let manager = hop.manager();
-        manager
-            .list_mut("route_config.virtual_hosts")
-            .push(host("nodes", "*", nodes));
-        manager
-            .list_mut("http_filters")
-            .insert(0, part("node_resolver", &[]));
+        let any_host = host("nodes", "*", &nodes["name"]);
+        hop.manager().push("route_config.virtual_hosts", any_host);
+        let filters = hop.manager().list_mut("http_filters");
+        filters.insert(0, part!("node_resolver"));
     } else {
         // New connections all go to the name's first address, and none outlives a move of the name.
-        seeds.set(
-            "cluster_type.typed_config.all_addresses_in_single_endpoint",
-            true,
-        );
-        hop.options().set(MAX_DURATION, "2s");
+        let resolver = seeds.at_mut("cluster_type.typed_config");
+        resolver.set("all_addresses_in_single_endpoint", true);
+        options.set(MAX_DURATION, "2s");
     }
     Tunnel { hop, seeds, nodes }
 }
@@ -67,16 +58,14 @@ impl Tunnel {
 
 /// The `code` of a module that is in this file.
 pub fn local_code(path: &str) -> Value {
-    template("{local: {filename: $0}}", &[path.into()])
+    yaml!("{local: {filename: $path}}", path)
 }
 
 /// Makes the tunnel's listener, if it is among these, load the module from this file.
 pub fn move_bridge(listeners: &mut [Value], module: &str) {
     const FILE: &str = "vm_config.code.local.filename";
-    for listener in listeners
-        .iter_mut()
-        .filter(|listener| listener["name"] == STORE)
-    {
+    let is_tunnel = |listener: &&mut Value| listener["name"] == STORE;
+    for listener in listeners.iter_mut().filter(is_tunnel) {
         listener.visit_mut(&mut |part| {
             if part.has(FILE) {
                 part.set(FILE, module);

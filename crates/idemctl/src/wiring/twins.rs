@@ -6,13 +6,11 @@
 use idempotency_core::config::{Mode, Policy};
 use serde_norway::{Mapping, Value};
 
-use super::template;
-use crate::envoy::bootstrap::Bootstrap;
-use crate::envoy::compare;
-use crate::envoy::message::Message;
+use super::yaml;
 use crate::envoy::retries::{self, HEDGE, MAX_RETRIES};
-use crate::envoy::routes::{Route, TWIN_MARK};
-use crate::settings::Settings;
+use crate::envoy::routes::TWIN_MARK;
+use crate::envoy::{Bootstrap, Message, Route, compare};
+use crate::settings::{RoutePolicies, Settings};
 
 const CONDITIONS: &str = "match.headers";
 
@@ -37,12 +35,10 @@ pub fn forbids_retries(policy: &Policy) -> bool {
     policy.mode == Mode::Enforce && policy.send_once && policy.forward.is_none()
 }
 
-/// `policies` are those that a request on the route may get.
-pub fn plan<'a>(
-    bootstrap: &Bootstrap<'a>,
+pub fn plan(
+    bootstrap: &Bootstrap,
     settings: &Settings,
-    route: &Route<'a>,
-    policies: &[&Policy],
+    (route, policies): &RoutePolicies,
 ) -> Twins {
     let mut twins = Twins::default();
     if !retries::all(bootstrap, route).iter().any(retries::is_safe) || retries::edits_limit(route) {
@@ -85,18 +81,14 @@ impl Keyed {
 
     pub fn twin_of(&self, route: &Route) -> Value {
         let mut twin = route.config.clone();
-        let methods = "{name: ':method', string_match: {safe_regex: {regex: $0}}}";
-        twin.list_mut(CONDITIONS).extend([
-            template(
-                "{name: $0, present_match: true}",
-                &[self.header.as_str().into()],
-            ),
-            template(methods, &[self.methods.as_str().into()]),
-        ]);
+        let Self { header, methods } = self;
+        let by_key = "{name: $header, present_match: true}";
+        let by_method = "{name: ':method', string_match: {safe_regex: {regex: $methods}}}";
+        twin.push(CONDITIONS, yaml!(by_key, header));
+        twin.push(CONDITIONS, yaml!(by_method, methods));
         let mut policy = route.policy("retry_policy").clone();
-        let safe: Vec<_> = retries::split(policy.text("retry_on"))
-            .filter(retries::is_safe)
-            .collect();
+        let listed = retries::split(policy.text("retry_on"));
+        let safe: Vec<_> = listed.filter(retries::is_safe).collect();
         if !policy.is_null() {
             // A config dump leaves out an empty field.
             match safe.join(",") {
@@ -109,8 +101,7 @@ impl Keyed {
             // With none, it would get its virtual host's.
             twin.set("route.hedge_policy", Mapping::new());
         }
-        twin.list_mut("request_headers_to_remove")
-            .push(MAX_RETRIES.into());
+        twin.push("request_headers_to_remove", MAX_RETRIES);
         twin.set(TWIN_MARK, true);
         twin
     }

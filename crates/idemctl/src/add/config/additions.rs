@@ -9,19 +9,17 @@ use serde_norway::Value;
 use super::idle;
 use super::input::{Input, Target};
 use crate::add::settings::{NOT_RETRIED, TLS_IS_GONE};
-use crate::envoy::bootstrap::{self, CLUSTERS, EXTENSIONS, LISTENERS, RUNTIME_LAYERS};
+use crate::envoy::bootstrap::{self, EXTENSIONS, RUNTIME_LAYERS, allows_internal_listeners};
 use crate::envoy::clusters::{self, IDLE_TIMEOUT};
-use crate::envoy::compare;
-use crate::envoy::listeners::{self, MANAGER};
-use crate::envoy::message::Message;
 use crate::envoy::xds::LISTENER_TYPE;
+use crate::envoy::{CLUSTERS, LISTENERS, MANAGER, Message, compare, listeners};
 use crate::exit::Exit;
-use crate::settings::Settings;
+use crate::settings::{Settings, origin_of};
 use crate::wiring::filters::METRIC_NAMES_FLAG;
 use crate::wiring::origin::{self, ORIGIN};
 use crate::wiring::trace::{self, TRACE};
 use crate::wiring::tunnel::{self, STORE};
-use crate::wiring::{self, Hop, part, template};
+use crate::wiring::{self, Hop, part, yaml};
 
 #[derive(Default)]
 pub struct Additions {
@@ -31,12 +29,14 @@ pub struct Additions {
     pub origins: HashSet<String>,
     /// Those that the updated filters forward to.
     pub updated_origins: HashSet<String>,
+    /// A filter has been added or updated.
+    pub has_edits: bool,
     /// Some keyed requests may lose retries that are safe.
     pub loses_retries: bool,
     /// Each new origin, and whether it goes in the file of listeners.
     hops: Vec<(Hop, bool)>,
-    /// How many names have been tried for an origin, by their stem.
-    attempts: HashMap<String, usize>,
+    /// The last number that an origin's name has had, by its stem.
+    last_numbers: HashMap<String, usize>,
     idle_services: HashSet<String>,
     needs_tunnel: bool,
     needs_trace: bool,
@@ -44,185 +44,137 @@ pub struct Additions {
 }
 
 impl Additions {
-    pub fn unused_origin_name(&mut self, input: &Input, target: &Target) -> String {
+    pub fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
+    pub fn unused_origin_name(&mut self, target: &Target) -> String {
         // A bootstrap and its listeners' file are changed apart, and must agree on the name.
         let stem = match target.is_discovered {
             true => format!("{ORIGIN}_{}", listeners::name(target.listener)),
             false => ORIGIN.into(),
         };
-        let number = self.attempts.entry(stem.clone()).or_default();
-        loop {
+        let (config, mut name) = (&target.input.bootstrap, stem.clone());
+        let number = self.last_numbers.entry(stem.clone()).or_insert(1);
+        while self.origins.contains(&name)
+            || config.listener(&name).is_some()
+            || (config.cluster(&name).is_some() && !target.is_discovered)
+        {
             *number += 1;
-            let name = if *number == 1 {
-                stem.clone()
-            } else {
-                format!("{stem}_{number}")
-            };
-            let is_taken = self.origins.contains(&name)
-                || input.bootstrap.listener(&name).is_some()
-                || (input.bootstrap.cluster(&name).is_some() && !target.is_discovered);
-            if !is_taken {
-                return name;
-            }
+            name = format!("{stem}_{number}");
         }
+        name
     }
 
     /// `later` are the filters that stand after ours. Returns the origin's connection manager.
-    pub fn add_origin(
-        &mut self,
-        input: &Input,
-        target: &Target,
-        name: &str,
-        later: &[Value],
-    ) -> &mut Value {
-        let mut hop = origin::write(name, &target.manager, &input.bootstrap);
+    pub fn add_origin(&mut self, target: &Target, name: &str, later: &[Value]) -> &mut Value {
+        let mut hop = origin::write(name, &target.manager, &target.input.bootstrap);
         origin::imitate(hop.manager(), &target.manager, later);
         self.origins.insert(name.into());
         self.hops.push_mut((hop, target.is_discovered)).0.manager()
     }
 
     /// Writes the origin of a filter that is there, if it is one of ours and the config lacks it.
-    pub fn restore_origin(
-        &mut self,
-        input: &Input,
-        target: &Target,
-        settings: &Settings,
-        later: &[Value],
-    ) {
-        let Some(name) = settings
-            .config
-            .policy
-            .forward
-            .as_ref()
-            .map(|forward| &*forward.cluster)
-        else {
-            return;
-        };
-        let lacks = [
-            input.bootstrap.listener(name),
-            input.bootstrap.cluster(name),
-        ]
-        .map(|part| part.is_none());
+    pub fn restore_origin(&mut self, target: &Target, settings: &Settings, later: &[Value]) {
+        let name = origin_of(&settings.config.policy).unwrap_or_default();
+        let config = &target.input.bootstrap;
         // The halves of a discovered listener's origin are in two files.
-        let is_lacking = lacks == [true; 2] || (target.is_discovered && lacks.contains(&true));
+        let is_lacking = match (config.listener(name), config.cluster(name)) {
+            (None, None) => true,
+            (None, _) | (_, None) => target.is_discovered,
+            _ => false,
+        };
         if is_lacking && name.starts_with(ORIGIN) && !self.origins.contains(name) {
-            self.add_origin(input, target, name, later);
-            self.close_idle_connections(input, target);
+            self.add_origin(target, name, later);
+            self.close_idle_connections(target);
         }
     }
 
     /// A timeout that the user has set stays, and `check` judges it.
-    pub fn close_idle_connections(&mut self, input: &Input, target: &Target) {
-        let services = input.bootstrap.http1_services(&target.manager).into_iter();
+    pub fn close_idle_connections(&mut self, target: &Target) {
+        let services = target
+            .input
+            .bootstrap
+            .http1_services(&target.manager)
+            .into_iter();
         let unset = services.filter(|service| !clusters::http_options(service).has(IDLE_TIMEOUT));
-        self.idle_services
-            .extend(unset.map(|service| service.text("name").into()));
+        let names = unset.map(|service| service.text("name").into());
+        self.idle_services.extend(names);
     }
 
     /// Notes what a connection manager's filter needs besides an origin.
-    pub fn need_filter_parts(
-        &mut self,
-        input: &Input,
-        manager: &Value,
-        settings: &Settings,
-        is_edited: bool,
-    ) {
+    pub fn need_parts(&mut self, input: &Input, manager: &Value, settings: &Settings) {
         let lacks = |name| input.bootstrap.cluster(name).is_none();
-        let is_traced = manager
-            .list("http_filters")
-            .iter()
-            .any(|filter| filter["name"] == TRACE);
-        self.needs_trace |= is_traced && lacks(TRACE);
-        self.needs_tunnel |=
-            settings.config.store.cluster() == Some(STORE) && (is_edited || lacks(STORE));
-        let is_native = settings.config.module == Module::Native;
-        self.needs_metric_names |=
-            is_native && (is_edited || input.discovered.listener_file.is_some());
+        let mut filters = manager.each("http_filters.name");
+        self.needs_trace |= lacks(TRACE) && filters.any(|name| name == TRACE);
+        self.needs_tunnel |= lacks(STORE) && settings.config.store.cluster() == Some(STORE);
+        self.needs_metric_names |= settings.config.module == Module::Native;
     }
 
-    /// Adds it all to a bootstrap and its `discovered` listeners.
-    pub fn apply(
-        &mut self,
-        input: &Input,
-        bootstrap: &mut Value,
-        discovered: &mut Vec<Value>,
-    ) -> Result<()> {
-        self.complete_origins(
-            input,
-            bootstrap
-                .items_mut(LISTENERS)
-                .iter_mut()
-                .chain(&mut *discovered),
-        );
-        self.notes
-            .extend(idle::close_early(bootstrap, &self.idle_services));
-        self.notes
-            .extend(self.loses_retries.then(|| NOT_RETRIED.into()));
+    /// Adds it all to a bootstrap, and to the listeners that it gets by LDS.
+    pub fn apply(&mut self, input: &Input, config: &mut Value, lds: &mut Vec<Value>) -> Result<()> {
+        self.complete_origins(input, config.items_mut(LISTENERS));
+        self.complete_origins(input, lds);
+        let closing = idle::close_early(config, &self.idle_services);
+        self.notes.extend(closing);
+        if self.loses_retries {
+            self.note(NOT_RETRIED);
+        }
         if self.needs_trace {
             self.hops.push((trace::hop(input.bootstrap.config), false));
         }
-        self.needs_tunnel &= input.args.store.names_redis();
-        if (self.needs_tunnel || !self.hops.is_empty())
-            && !bootstrap::allows_internal_listeners(bootstrap)
-        {
-            bootstrap
-                .list_mut(EXTENSIONS)
-                .push(part("internal_listeners", &[]));
+        let args = input.args;
+        let writes_tunnel =
+            args.store.names_redis() && !args.native && (self.needs_tunnel || self.has_edits);
+        if (writes_tunnel || !self.hops.is_empty()) && !allows_internal_listeners(config) {
+            config.push(EXTENSIONS, part!("internal_listeners"));
         }
         for (hop, is_discovered) in self.hops.drain(..) {
             let name = hop.cluster.text("name").to_owned();
             if input.bootstrap.cluster(&name).is_none() {
-                bootstrap.list_mut(CLUSTERS).push(hop.cluster);
+                config.push(CLUSTERS, hop.cluster);
             }
             match input.bootstrap.listener(&name) {
                 Some(_) => {}
                 None if is_discovered => {
-                    let typed =
-                        discovered.push_mut(template("{'@type': $0}", &[LISTENER_TYPE.into()]));
+                    let typed = lds.push_mut(Value::Null);
+                    typed.set("@type", LISTENER_TYPE);
                     wiring::extend(typed, hop.listener);
                 }
-                None => bootstrap.list_mut(LISTENERS).push(hop.listener),
+                None => config.push(LISTENERS, hop.listener),
             }
         }
-        if self.needs_tunnel {
-            self.add_tunnel(input, bootstrap)?;
+        if writes_tunnel {
+            self.add_tunnel(input, config)?;
         }
-        if let Some(path) = input.args.module.as_ref().filter(|_| input.args.update) {
-            tunnel::move_bridge(bootstrap.items_mut(LISTENERS), path);
+        if let Some(path) = args.module.as_ref().filter(|_| args.update) {
+            tunnel::move_bridge(config.items_mut(LISTENERS), path);
         }
-        if self.needs_metric_names {
-            name_metrics(bootstrap);
+        if self.needs_metric_names && (self.has_edits || input.discovered.listener_file.is_some()) {
+            name_metrics(config);
         }
         Ok(())
     }
 
     /// Gives the origins of the updated filters what a new one has.
-    fn complete_origins<'a>(
-        &mut self,
-        input: &Input,
-        listeners: impl Iterator<Item = &'a mut Value>,
-    ) {
+    fn complete_origins(&mut self, input: &Input, listeners: &mut [Value]) {
         // A file of listeners has no clusters, and `add` names both alike.
-        let names =
-            self.updated_origins
-                .iter()
-                .filter_map(|name| match input.bootstrap.cluster(name) {
-                    Some(cluster) => clusters::internal_target(cluster),
-                    None => Some(name.as_str()),
-                });
-        let names: HashSet<_> = names.collect();
-        for listener in listeners.filter(|listener| names.contains(listener.text("name"))) {
-            let before = listener.clone();
+        let listener_of = |name: &String| match input.bootstrap.cluster(name) {
+            Some(cluster) => clusters::internal_target(cluster).map(String::from),
+            None => Some(name.clone()),
+        };
+        let names = HashSet::<_>::from_iter(self.updated_origins.iter().filter_map(listener_of));
+        let is_origin = |listener: &&mut Value| names.contains(listener.text("name"));
+        for listener in listeners.iter_mut().filter(is_origin) {
+            let (before, label) = (listener.clone(), listeners::label(listener));
             listener.visit_mut(&mut |part| {
                 if part.type_name().ends_with(MANAGER) {
                     origin::complete(part);
                 }
             });
             if *listener != before {
-                let label = listeners::label(listener);
-                self.notes.push(format!(
-                    "{label}: now sends a request once, and marks each reply with its cluster"
-                ));
+                let change = "now sends a request once, and marks each reply with its cluster";
+                self.note(format!("{label}: {change}"));
             }
         }
     }
@@ -232,12 +184,8 @@ impl Additions {
         const CODE: &str = "vm_config.code";
         let args = input.args;
         // The bridge gets the module where an updated filter does, unless the options move it.
-        let code = match input
-            .present
-            .as_ref()
-            .filter(|filter| filter.config.has(CODE))
-        {
-            Some(filter) if args.update && args.module.is_none() => filter.config.at(CODE).clone(),
+        let code = match input.present.as_ref().map(|filter| filter.config.at(CODE)) {
+            Some(code) if args.update && args.module.is_none() && !code.is_null() => code.clone(),
             _ => tunnel::local_code(args.module()),
         };
         for (list, new) in args.store.tunnel(code).into_parts() {
@@ -266,7 +214,7 @@ fn name_metrics(config: &mut Value) {
     let layers = config.list_mut(RUNTIME_LAYERS);
     // Envoy has one by itself only while there are no layers.
     if layers.is_empty() {
-        layers.push(template("{name: admin, admin_layer: {}}", &[]));
+        layers.push(yaml!("{name: admin, admin_layer: {}}"));
     }
-    layers.insert(0, part("metric_names", &[]));
+    layers.insert(0, part!("metric_names"));
 }

@@ -4,30 +4,25 @@ use anyhow::Result;
 use serde_norway::Value;
 
 use super::additions::Additions;
-use super::input::{Input, Target};
+use super::input::Target;
 use super::{logs, manager, twins};
 use crate::add::settings::{self, Object};
 use crate::add::{lookups, store};
 use crate::envoy::filters::place_among;
 use crate::envoy::listeners::{BUFFER_LIMIT, DEFAULT_BUFFER_LIMIT};
-use crate::envoy::message::Message;
-use crate::envoy::routes;
+use crate::envoy::{Message, routes};
 use crate::settings::Settings;
 use crate::wiring::{filters, origin, trace};
 
 /// Returns the buffer limit that its listener needs, unless it has that.
-pub fn add(
-    input: &Input,
-    target: &Target,
-    manager: &mut Value,
-    additions: &mut Additions,
-) -> Result<Option<u64>> {
+pub fn add(target: &Target, manager: &mut Value, additions: &mut Additions) -> Result<Option<u64>> {
+    let input = target.input;
     let place = place_among(manager.list("http_filters"), input.protects_calls);
     let later = &target.manager.list("http_filters")[place..];
-    let mut settings = shared_settings(input, target, later, &mut additions.notes)?;
+    let mut settings = shared_settings(target, later, &mut additions.notes)?;
     additions.notes.extend(manager::expose_claims(manager));
     additions.notes.extend(logs::show_outcome(manager));
-    additions.close_idle_connections(input, target);
+    additions.close_idle_connections(target);
     let (args, route_limit) = (input.args, smallest_route_buffer(target));
     if args.native {
         if args.inline {
@@ -37,44 +32,36 @@ pub fn add(
             settings.entry("route_headers").or_insert(true.into());
         }
     } else if !args.inline {
-        let name = additions.unused_origin_name(input, target);
-        let origin = additions.add_origin(input, target, &name, later);
+        let name = additions.unused_origin_name(target);
+        let origin = additions.add_origin(target, &name, later);
         let logged = logs::copy_to_origin(origin, &target.manager);
         additions.notes.extend(logged);
-        additions
-            .notes
-            .push("a keyed request's response is sent whole, and without trailers".into());
+        additions.note("a keyed request's response is sent whole, and without trailers");
         settings.insert("forward".into(), origin::forward(&name));
     } else if let Some(limit) = route_limit.filter(|limit| *limit < DEFAULT_BUFFER_LIMIT) {
         settings.entry("max_request_size").or_insert(limit.into());
-        additions.notes.push(format!(
-            "a route's buffer limit of {limit} bytes bounds keyed requests"
-        ));
+        let note = format!("a route's buffer limit of {limit} bytes bounds keyed requests");
+        additions.note(note);
     }
     let settings = settings::parse(args, &settings)?;
     let (added, buffer_limit) = match args.native {
         true => (vec![filters::native(args.module(), &settings)], None),
-        false => wasm_filters(input, target, manager, &settings, &mut additions.notes),
+        false => wasm_filters(target, manager, &settings, &mut additions.notes),
     };
     manager.list_mut("http_filters").splice(place..place, added);
     manager::fit(manager, &settings, &mut additions.notes);
-    twins::write(input, target, manager, &settings, additions);
-    additions.need_filter_parts(input, manager, &settings, true);
-    additions.notes.push("added the filter".into());
+    twins::write(target, manager, &settings, additions);
+    additions.need_parts(input, manager, &settings);
+    additions.note("added the filter");
     Ok(buffer_limit)
 }
 
 /// Those that do not depend on the module.
-fn shared_settings(
-    input: &Input,
-    target: &Target,
-    later: &[Value],
-    notes: &mut Vec<String>,
-) -> Result<Object> {
-    let mut settings = input.starting.clone();
+fn shared_settings(target: &Target, later: &[Value], notes: &mut Vec<String>) -> Result<Object> {
+    let mut settings = target.input.starting.clone();
     store::require_one(&settings)?;
     if !settings.contains_key("namespace")
-        && let Some(namespace) = input.namespaces.of(target.listener)?
+        && let Some(namespace) = target.input.namespaces.of(target.listener)?
     {
         notes.push(format!(
             "its records are in the namespace {namespace}; a Redis user needs the key pattern ~{namespace}:*"
@@ -94,20 +81,17 @@ fn smallest_route_buffer(target: &Target) -> Option<u64> {
 
 /// The filter and those that serve it, and the buffer limit that their listener needs.
 fn wasm_filters(
-    input: &Input,
     target: &Target,
     manager: &mut Value,
     settings: &Settings,
     notes: &mut Vec<String>,
 ) -> (Vec<Value>, Option<u64>) {
-    let is_inline = input.args.inline;
-    let sizes = settings
-        .active()
-        .map(|policy| policy.max_request_size as u64);
-    let largest = sizes.max().unwrap_or_default();
+    let (module, is_inline) = (target.input.args.module(), target.input.args.inline);
+    let sizes = settings.active().map(|policy| policy.max_request_size);
+    let largest = sizes.max().unwrap_or_default() as u64;
     let own = target.listener.number(BUFFER_LIMIT);
     let mut limits = own.into_iter().chain(smallest_route_buffer(target));
-    let (filter, mut added) = (filters::wasm(input.args.module(), settings), Vec::new());
+    let (filter, mut added) = (filters::wasm(module, settings), Vec::new());
     if manager.has("tracing") && !is_inline {
         added.push(trace::filter(settings));
         trace::tag_outcome(manager);

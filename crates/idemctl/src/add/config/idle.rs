@@ -4,9 +4,8 @@ use std::collections::HashSet;
 
 use serde_norway::{Mapping, Value};
 
-use crate::envoy::bootstrap::CLUSTERS;
 use crate::envoy::clusters::{HTTP_OPTIONS, IDLE_TIMEOUT, TYPED_OPTIONS};
-use crate::envoy::message::Message;
+use crate::envoy::{CLUSTERS, Message};
 
 /// Under gunicorn's two seconds, the shortest among common servers.
 const EARLY: &str = "1s";
@@ -24,15 +23,11 @@ pub fn close_early(bootstrap: &mut Value, names: &HashSet<String>) -> Vec<String
     let clusters = bootstrap.items_mut(CLUSTERS).iter_mut();
     let change = |cluster: &mut Value| {
         options(cluster).set(IDLE_TIMEOUT, EARLY);
-        format!(
-            "cluster {} now closes idle connections after {EARLY}",
-            cluster.text("name")
-        )
+        let name = cluster.text("name");
+        format!("cluster {name} now closes idle connections after {EARLY}")
     };
-    clusters
-        .filter(|cluster| names.contains(cluster.text("name")))
-        .map(change)
-        .collect()
+    let named = clusters.filter(|cluster| names.contains(cluster.text("name")));
+    named.map(change).collect()
 }
 
 fn options(cluster: &mut Value) -> &mut Value {

@@ -7,9 +7,8 @@ use serde_norway::Value;
 use crate::add::Args;
 use crate::add::namespaces::Namespaces;
 use crate::add::settings::{self, Object};
-use crate::envoy::bootstrap::Bootstrap;
-use crate::envoy::plugin::Plugin;
 use crate::envoy::xds::Discovered;
+use crate::envoy::{Bootstrap, Plugin};
 use crate::exit::Exit;
 use crate::settings::Settings;
 
@@ -30,6 +29,7 @@ pub struct Input<'a> {
 
 /// A connection manager that is being edited, as it was before.
 pub struct Target<'a> {
+    pub input: &'a Input<'a>,
     pub listener: &'a Value,
     /// Its listener comes from LDS.
     pub is_discovered: bool,

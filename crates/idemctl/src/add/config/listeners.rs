@@ -2,43 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_norway::Value;
 
 use super::additions::Additions;
 use super::input::{Input, Target};
 use super::manager::{self, Need};
 use super::{filter, update};
-use crate::envoy::bootstrap::LISTENERS;
 use crate::envoy::listeners::{self, BUFFER_LIMIT};
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
 use crate::envoy::xds::ASSUMED;
+use crate::envoy::{LISTENERS, Message, Plugin};
 use crate::exit::Exit;
 use crate::wiring::part;
 
-/// Edits a bootstrap's own listeners and the `discovered` ones.
-pub fn protect_all(
-    input: &Input,
-    bootstrap: &mut Value,
-    discovered: &mut [Value],
-) -> Result<Additions> {
-    let chosen = &input.args.listener;
-    let names: Vec<_> = input
-        .bootstrap
-        .listeners()
-        .iter()
-        .map(listeners::name)
-        .collect();
-    if let Some(unknown) = chosen.iter().find(|name| !names.contains(name)) {
-        bail!(
-            "there is no listener {unknown}; there are: {}",
-            names.join(", ")
-        );
-    }
+/// Edits a bootstrap's own listeners and those that it gets by LDS.
+pub fn protect_all(input: &Input, bootstrap: &mut Value, lds: &mut [Value]) -> Result<Additions> {
+    let (all, chosen) = (input.bootstrap.listeners(), &input.args.listener);
+    let names: Vec<_> = all.iter().map(listeners::name).collect();
+    input.args.require_listeners(&names)?;
     let (mut additions, mut reasons) = (Additions::default(), BTreeSet::new());
-    let mut has_filter = Plugin::is_in(input.bootstrap.config);
-    for (list, is_discovered) in [(bootstrap.items_mut(LISTENERS), false), (discovered, true)] {
+
+    for (list, is_discovered) in [(bootstrap.items_mut(LISTENERS), false), (lds, true)] {
         for listener in list {
             let is_wanted = match chosen.is_empty() {
                 true => !listener.has("internal_listener"),
@@ -50,19 +34,17 @@ pub fn protect_all(
             let (label, first_note) = (listeners::label(listener), additions.notes.len());
             match protect(input, listener, is_discovered, &mut additions).context(label.clone())? {
                 Some(reason) => {
-                    additions
-                        .notes
-                        .push(format!("left as it is, since {reason}"));
+                    additions.note(format!("left as it is, since {reason}"));
                     reasons.insert(reason);
                 }
-                None => has_filter = true,
+                None => additions.has_edits = true,
             }
             for note in &mut additions.notes[first_note..] {
                 *note = format!("{label}: {note}");
             }
         }
     }
-    if has_filter {
+    if additions.has_edits || Plugin::is_in(input.bootstrap.config) {
         return Ok(additions);
     }
     let (config, mut reasons) = (input.bootstrap.config, Vec::from_iter(reasons));
@@ -85,7 +67,7 @@ fn protect(
     is_discovered: bool,
     additions: &mut Additions,
 ) -> Result<Option<&'static str>> {
-    let (args, original) = (input.args, listener.clone());
+    let (args, module, original) = (input.args, input.args.module(), listener.clone());
     let (mut reason, mut is_changed, mut buffer_limit) = (manager::NO_MANAGER, false, None);
     for field in ["filter_chains", "default_filter_chain"] {
         for chain in listener.items_mut(field) {
@@ -95,6 +77,7 @@ fn protect(
             };
             let manager = entry.at_mut("typed_config");
             let mut target = Target {
+                input,
                 listener: &original,
                 is_discovered,
                 manager: manager.clone(),
@@ -103,19 +86,18 @@ fn protect(
             match manager::need(&target.manager, args.kind(), input.protects_calls)? {
                 Need::Nothing(why) => reason = why,
                 Need::Update if !args.update => {
-                    update::leave(input, &target, additions)?;
+                    update::leave(&target, additions)?;
                     reason = "it has the filter already; --update changes its settings";
                 }
                 Need::Update => {
-                    update::apply(input, &target, manager, additions)?;
+                    update::apply(&target, manager, additions)?;
                     is_changed = true;
                 }
                 Need::Filter => {
-                    buffer_limit =
-                        buffer_limit.max(filter::add(input, &target, manager, additions)?);
+                    buffer_limit = buffer_limit.max(filter::add(&target, manager, additions)?);
                     if args.native && !args.inline && !listeners::is_quic(&original) {
                         let filters = chain.list_mut("filters");
-                        filters.insert(filters.len() - 1, part("guard", &[args.module().into()]));
+                        filters.insert(filters.len() - 1, part!("guard", module));
                     }
                     is_changed = true;
                 }

@@ -2,7 +2,7 @@
 
 use serde_norway::Value;
 
-use crate::envoy::message::Message;
+use crate::envoy::Message;
 
 /// A field's name, and its value.
 type Field = (&'static str, &'static str);

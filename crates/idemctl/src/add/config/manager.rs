@@ -5,10 +5,7 @@ use idempotency_core::config::{Module, Policy, Role};
 use serde_norway::Value;
 
 use crate::envoy::filters::{self, JWT_AUTHN};
-use crate::envoy::listeners::MANAGER;
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
-use crate::envoy::{request_id, routes};
+use crate::envoy::{MANAGER, Message, Plugin, request_id, routes};
 use crate::exit::Exit;
 use crate::settings::Settings;
 use crate::wiring::filters::{COPIER, copier};
@@ -34,13 +31,8 @@ pub fn need(manager: &Value, module: Module, protects_calls: bool) -> Result<Nee
         Err(Exit::Refused.because(format!("cannot handle {what}; {advice}")))
     };
     let chain = manager.list("http_filters");
-    let takes_calls = protects_calls
-        || chain
-            .iter()
-            .any(|filter| filters::converter(filter).is_some());
-    let ends_with_router = chain
-        .last()
-        .is_some_and(|last| filters::is_kind(last, "router"));
+    let takes_calls = protects_calls || chain.iter().find_map(filters::converter).is_some();
+    let ends_with_router = matches!(chain, [.., last] if filters::is_kind(last, "router"));
     match routes::discovery(manager) {
         Some(source) if source != "rds" && module == Module::Wasm => {
             refuse(&format!("routes that come from {source}"))
@@ -80,12 +72,8 @@ pub fn expose_claims(manager: &mut Value) -> Vec<String> {
 /// Makes the changes that its filter's settings call for.
 pub fn fit(manager: &mut Value, settings: &Settings, notes: &mut Vec<String>) {
     // Envoy must not change `x-request-id`, if that holds the key.
-    let is_keyed_by_id = |policy: &&Policy| {
-        policy
-            .key_rule
-            .headers()
-            .any(|name| name == request_id::HEADER)
-    };
+    let is_id = |header: &str| header == request_id::HEADER;
+    let is_keyed_by_id = |policy: &&Policy| policy.key_rule.headers().any(is_id);
     for policy in settings.active().filter(is_keyed_by_id) {
         for change in request_id::changes(manager, policy.require_key) {
             change.stop(manager);
@@ -94,14 +82,11 @@ pub fn fit(manager: &mut Value, settings: &Settings, notes: &mut Vec<String>) {
         }
     }
     if settings.config.module == Module::Native {
-        let copier = copier(
-            settings,
-            manager.at("http_filters").contains_type(JWT_AUTHN),
-        );
+        let verifies_jwt = manager.at("http_filters").contains_type(JWT_AUTHN);
         let chain = manager.list_mut("http_filters");
         chain.retain(|filter| filter["name"] != COPIER);
         if let Some(place) = chain.iter().position(Plugin::is_in) {
-            chain.splice(place..place, copier);
+            chain.splice(place..place, copier(settings, verifies_jwt));
         }
     }
 }

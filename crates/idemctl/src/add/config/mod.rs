@@ -20,10 +20,8 @@ use serde_norway::Value;
 use super::rewire::OldWiring;
 use super::{Args, require_safety};
 use crate::check;
-use crate::envoy::File;
-use crate::envoy::bootstrap::Bootstrap;
-use crate::envoy::message::Message;
 use crate::envoy::xds::{self, Discovered};
+use crate::envoy::{Bootstrap, File, Message};
 use crate::output::Output;
 use input::Input;
 

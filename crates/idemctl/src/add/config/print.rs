@@ -7,12 +7,9 @@ use idempotency_core::config::Role;
 use serde_norway::Value;
 
 use crate::add::settings;
-use crate::envoy::listeners::MANAGER;
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
 use crate::envoy::text::alias::{self, Link};
 use crate::envoy::text::{patch, render};
-use crate::envoy::{self, File};
+use crate::envoy::{self, File, MANAGER, Message, Plugin};
 use crate::output::{Output, print_bytes, print_json};
 
 /// `origins` names those that are new.
@@ -50,11 +47,8 @@ pub fn print(file: &File, result: &Value, origins: &HashSet<String>, output: Out
 
 /// The routes of each of these origins, and those that they are a copy of.
 fn route_tables<'a>(document: &'a Value, origins: &HashSet<String>) -> Vec<Link<'a>> {
-    let managers: Vec<_> = document.find_all(MANAGER).collect();
-    let by_prefix: HashMap<_, _> = managers
-        .iter()
-        .map(|manager| (manager.text("stat_prefix"), *manager))
-        .collect();
+    let named = |manager: &'a Value| (manager.text("stat_prefix"), manager);
+    let by_prefix: HashMap<_, _> = document.find_all(MANAGER).map(named).collect();
     let link = |public: &'a Value| {
         let filter = Plugin::find(public.at("http_filters"), Role::Filter)?;
         let settings = settings::object(&filter.settings).ok()?;
@@ -69,5 +63,5 @@ fn route_tables<'a>(document: &'a Value, origins: &HashSet<String>) -> Vec<Link<
             copy: origin.at(field),
         })
     };
-    managers.iter().copied().filter_map(link).collect()
+    document.find_all(MANAGER).filter_map(link).collect()
 }

@@ -3,24 +3,21 @@
 use serde_norway::Value;
 
 use super::additions::Additions;
-use super::input::{Input, Target};
-use crate::envoy::message::Message;
-use crate::envoy::routes::{self, TABLE, TWIN_MARK};
+use super::input::Target;
+use crate::envoy::routes::{self, TWIN_MARK};
+use crate::envoy::{Message, TABLE};
 use crate::settings::Settings;
 use crate::wiring::twins;
 
 /// Replaces any that it has.
-pub fn write(
-    input: &Input,
-    target: &Target,
-    manager: &mut Value,
-    settings: &Settings,
-    additions: &mut Additions,
-) {
+pub fn write(target: &Target, manager: &mut Value, settings: &Settings, additions: &mut Additions) {
     let can_edit = manager.has(TABLE);
     let mut wanted = Vec::new();
-    for (route, policies) in settings.for_routes(&target.manager) {
-        let plan = twins::plan(&input.bootstrap, settings, &route, &policies);
+    for entry in settings.for_routes(&target.manager) {
+        let (route, plan) = (
+            entry.0,
+            twins::plan(&target.input.bootstrap, settings, &entry),
+        );
         additions.loses_retries |= plan.has_gap || (!can_edit && !plan.wanted.is_empty());
         wanted.extend((route.is_listed()).then_some((route, plan.wanted)));
     }

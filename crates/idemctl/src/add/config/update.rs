@@ -6,45 +6,39 @@ use idempotency_core::config::{Module, Role};
 use serde_norway::Value;
 
 use super::additions::Additions;
-use super::input::{Input, Target};
+use super::input::Target;
 use super::{manager, twins};
 use crate::add::{lookups, settings, store};
-use crate::envoy::message::Message;
-use crate::envoy::plugin::{HOST_ENV_KEYS, Plugin};
+use crate::envoy::plugin::HOST_ENV_KEYS;
+use crate::envoy::{Message, Plugin};
 use crate::settings::Settings;
 use crate::wiring::trace::{self, TRACE};
 
 const STRING_VALUE: &str = "type.googleapis.com/google.protobuf.StringValue";
 
 /// The config still gets what its filter lacks, as a bootstrap must whose listeners are in a file.
-pub fn leave(input: &Input, target: &Target, additions: &mut Additions) -> Result<()> {
+pub fn leave(target: &Target, additions: &mut Additions) -> Result<()> {
     let (present, later) = present(target)?;
-    store::require_safeguards(&input.starting, &present.settings)?;
+    store::require_safeguards(&target.input.starting, &present.settings)?;
     if let Some(settings) = Settings::of(&present)? {
-        additions.restore_origin(input, target, &settings, later);
-        additions.need_filter_parts(input, &target.manager, &settings, false);
+        additions.restore_origin(target, &settings, later);
+        additions.need_parts(target.input, &target.manager, &settings);
     }
     Ok(())
 }
 
-pub fn apply(
-    input: &Input,
-    target: &Target,
-    manager: &mut Value,
-    additions: &mut Additions,
-) -> Result<()> {
-    let (args, before) = (input.args, manager.clone());
+pub fn apply(target: &Target, manager: &mut Value, additions: &mut Additions) -> Result<()> {
+    let (args, before) = (target.input.args, manager.clone());
     let (present, later) = present(target)?;
     ensure!(
         present.module == args.kind(),
         "--update keeps the module, so give --native if and only if the config has that one"
     );
     let old = settings::object(&present.settings)?;
-    let mut new = settings::updated(args, input.given.as_ref(), &old)?;
+    let mut new = settings::updated(args, target.input.given.as_ref(), &old)?;
     settings::distrust_transcoded(&mut new, later);
-    additions
-        .notes
-        .extend(lookups::name_weighted(&mut new, &target.manager));
+    let of_lookups = lookups::name_weighted(&mut new, &target.manager);
+    additions.notes.extend(of_lookups);
     additions.notes.extend(settings::hazards(&old, &new));
     let parsed = settings::parse(args, &new)?;
     manager.visit_mut(&mut |part| {
@@ -54,27 +48,19 @@ pub fn apply(
         let mut variables = parsed.variables();
         variables.retain(|name| !plugin.gets_variable(name));
         let is_filter = plugin.role() == Role::Filter;
-        let (config, field, file) = match plugin.module {
-            Module::Native => (
-                part,
-                "filter_config",
-                "dynamic_module_config.module.local.filename",
-            ),
-            Module::Wasm => (
-                part.at_mut("config"),
-                "configuration",
-                "vm_config.code.local.filename",
-            ),
+        let (config, field, code) = match plugin.module {
+            Module::Native => (part, "filter_config", "dynamic_module_config.module"),
+            Module::Wasm => (part.at_mut("config"), "configuration", "vm_config.code"),
         };
         if is_filter && new != old {
             config.at_mut(field)["@type"] = STRING_VALUE.into();
             config.at_mut(field)["value"] = parsed.text.as_str().into();
         }
         if let Some(path) = &args.module {
-            config.set(file, path.as_str());
+            config.at_mut(code).set("local.filename", path.as_str());
         }
         for name in variables {
-            config.list_mut(HOST_ENV_KEYS).push(name.into());
+            config.push(HOST_ENV_KEYS, name);
         }
     });
     let mut filters = manager.items_mut("http_filters").iter_mut();
@@ -82,13 +68,13 @@ pub fn apply(
         *script = trace::filter(&parsed);
     }
     manager::fit(manager, &parsed, &mut additions.notes);
-    twins::write(input, target, manager, &parsed, additions);
-    additions.restore_origin(input, target, &parsed, later);
-    additions.need_filter_parts(input, manager, &parsed, true);
+    twins::write(target, manager, &parsed, additions);
+    additions.restore_origin(target, &parsed, later);
+    additions.need_parts(target.input, manager, &parsed);
     additions.updated_origins.extend(parsed.origins);
-    additions.notes.push(match *manager == before {
-        true => "its settings are as they were".into(),
-        false => "updated the filter".into(),
+    additions.note(match *manager == before {
+        true => "its settings are as they were",
+        false => "updated the filter",
     });
     Ok(())
 }

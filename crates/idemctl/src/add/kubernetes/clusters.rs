@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_norway::Value;
 
 use super::workloads::{Workload, pod_port};
-use crate::envoy::message::Message;
+use crate::envoy::Message;
 use crate::resources::{Resource, Resources, selects};
 
 const DOMAIN: &str = "svc.cluster.local";

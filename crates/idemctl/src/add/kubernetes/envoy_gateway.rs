@@ -13,15 +13,12 @@ use super::plan::{Plan, Source, labelled, resource};
 use super::{clusters, envoy_proxy};
 use crate::add::lookups;
 use crate::add::settings::{self, Object};
-use crate::envoy::bootstrap::{Bootstrap, CLUSTERS, LISTENERS};
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
-use crate::envoy::text;
 use crate::envoy::xds::LISTENER_TYPE;
+use crate::envoy::{Bootstrap, CLUSTERS, LISTENERS, Message, Plugin, text};
 use crate::exit::Exit;
 use crate::resources::{self, ENVOY_GATEWAY, Resource, is_whole_gateway};
 use crate::settings::Settings;
-use crate::wiring::{filters, origin, template};
+use crate::wiring::{filters, origin, part, yaml};
 
 const KIND: &str = "EnvoyPatchPolicy";
 const CLUSTER_TYPE: &str = "type.googleapis.com/envoy.config.cluster.v3.Cluster";
@@ -64,7 +61,8 @@ pub fn protect(plan: &mut Plan, gateway: &Value, class: &Value) -> Result<()> {
     let (mut wiring, mut of_filter) = (Wiring::new(&added, &parsed), Vec::new());
     for chain in &chains {
         if !plan.args.native && !plan.args.inline {
-            let origin = wiring.add_origin(&chain.table, patched::subscription(&chain.table), &[]);
+            let target = &chain.table;
+            let origin = wiring.add_origin(target, part!("subscription", target), &[]);
             settings.insert("forward".into(), origin::forward(&origin));
         }
         of_filter.extend(chain.patches(plan, path, &settings::parse(plan.args, &settings)?));
@@ -72,15 +70,14 @@ pub fn protect(plan: &mut Plan, gateway: &Value, class: &Value) -> Result<()> {
     wiring.add_store(plan.args, path);
     let mut of_wiring = Vec::new();
     for (list, kind) in [(CLUSTERS, CLUSTER_TYPE), (LISTENERS, LISTENER_TYPE)] {
-        let parts = wiring.added.list(list).iter();
-        of_wiring
-            .extend(parts.map(|part| patch(kind, part.text("name"), ("path", ""), part.clone())));
+        let add = |part: &Value| patch(kind, part.text("name"), ("path", ""), part.clone());
+        of_wiring.extend(wiring.added.each(list).map(add));
     }
     plan.notes.extend(wiring.warning);
     for (part, patches) in [("wiring", of_wiring), ("filter", of_filter)] {
         if !patches.is_empty() {
-            let spec = "{targetRef: {group: gateway.networking.k8s.io, kind: Gateway, name: $0}, type: JSONPatch, jsonPatches: $1}";
-            let spec = template(spec, &[name.into(), patches.into()]);
+            let spec = "{targetRef: {group: gateway.networking.k8s.io, kind: Gateway, name: $name}, type: JSONPatch, jsonPatches: $patches}";
+            let spec = yaml!(spec, name, patches);
             let policy = resource((ENVOY_GATEWAY, KIND), namespace, &policy_name(part), spec);
             plan.resources.push(labelled(policy, part));
         }
@@ -119,11 +116,8 @@ fn chains(plan: &mut Plan, gateway: &Value) -> Vec<Chain> {
     let mut configs = texts.flat_map(text::parse);
     let by_port =
         configs.any(|config| config.lists_name("runtime_flags.enabled", "XDSNameSchemeV2"));
-    let (namespace, name, listeners) = (
-        gateway.namespace(),
-        gateway.name(),
-        gateway.list("spec.listeners"),
-    );
+    let (namespace, name) = (gateway.namespace(), gateway.name());
+    let listeners = gateway.list("spec.listeners");
     let full_name = |listener: &Value| format!("{namespace}/{name}/{}", listener.text("name"));
     let mut chains: Vec<Chain> = Vec::new();
     for listener in listeners {
@@ -183,9 +177,8 @@ fn name_caller(
     let is_credential =
         |name: &Value| (name.as_str()).is_some_and(|name| names::is_credential(name.as_bytes()));
     let hides_key = |policy: &&&Value| {
-        let places = policy.list("spec.api_key_auth.extract_from").iter();
-        let mut places =
-            places.flat_map(|from| from.list("headers").iter().chain(from.list("cookies")));
+        let headers = policy.each("spec.api_key_auth.extract_from.headers");
+        let mut places = headers.chain(policy.each("spec.api_key_auth.extract_from.cookies"));
         !is_credential(policy.at(CLIENT_ID))
             && (policy.flag("spec.api_key_auth.sanitize") || !places.all(is_credential))
     };
@@ -214,32 +207,27 @@ fn name_caller(
 impl Chain {
     /// Those that put the filter, and what serves it, on this chain.
     fn patches(&self, plan: &Plan, module: &str, settings: &Settings) -> Vec<Value> {
-        let (guard, filters) = if plan.args.native {
+        let (guard, mut filters) = if plan.args.native {
             patched::native_filters(module, settings)
         } else {
             let filter = filters::wasm(module, settings);
             (None, vec![filters::reader(&filter), filter])
         };
         let claims = include_str!("../../../../../envoy/filters/name-claims.yaml");
-        let filters = [template(claims, &[])[0].clone()]
-            .into_iter()
-            .chain(filters);
+        filters.insert(0, yaml!(claims)[0].clone());
         let table = &self.table;
         let manager = format!("..filters[?(@.typed_config.rds.route_config_name=='{table}')]");
         let router =
             format!("{manager}.typed_config.http_filters[?(@.name=='envoy.filters.http.router')]");
         let add = |place, value| patch(LISTENER_TYPE, &self.listener, place, value);
-        let mut patches: Vec<_> = filters
-            .map(|filter| add(("jsonPath", &*router), filter))
-            .collect();
+        let before_router = |filter| add(("jsonPath", &*router), filter);
+        let mut patches: Vec<_> = filters.into_iter().map(before_router).collect();
         patches.extend(guard.map(|guard| add(("jsonPath", &manager), guard)));
         if plan.args.inline && !plan.args.native {
             // An inline body must fit in Envoy's buffer, which is 32 KiB here.
             let size = 2 * settings.config.largest_body() as u64;
-            patches.push(add(
-                ("path", "/per_connection_buffer_limit_bytes"),
-                size.into(),
-            ));
+            let limit = ("path", "/per_connection_buffer_limit_bytes");
+            patches.push(add(limit, size.into()));
         }
         patches
     }
@@ -247,6 +235,7 @@ impl Chain {
 
 /// Adds a value to the xDS resource of this type and name, at a `path` or a `jsonPath`.
 fn patch(kind: &str, name: &str, (field, place): (&str, &str), value: Value) -> Value {
-    let patch = format!("{{type: $0, name: $1, operation: {{op: add, {field}: $2, value: $3}}}}");
-    template(&patch, &[kind.into(), name.into(), place.into(), value])
+    let operation = format!("{{op: add, {field}: $place, value: $value}}");
+    let patch = format!("{{type: $kind, name: $name, operation: {operation}}}");
+    yaml!(&patch, kind, name, place, value)
 }

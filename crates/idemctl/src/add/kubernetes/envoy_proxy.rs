@@ -6,12 +6,12 @@ use anyhow::{Result, bail, ensure};
 use serde_norway::Value;
 
 use super::plan::{Plan, SECRET, Source, resource};
+use crate::envoy::Message;
 use crate::envoy::bootstrap::{EXTENSIONS, RUNTIME_LAYERS};
-use crate::envoy::message::Message;
 use crate::envoy::text::{self, render};
 use crate::resources::{ENVOY_GATEWAY, Resource, missing};
 use crate::wiring::filters::METRIC_NAMES_FLAG;
-use crate::wiring::{part, template};
+use crate::wiring::{part, yaml};
 
 pub const MOUNTED_MODULE: &str = "/etc/idempotency/plugin.wasm";
 const KIND: &str = "EnvoyProxy";
@@ -40,12 +40,8 @@ pub fn prepare(
         _ => None,
     };
     let name = format!("idempotency-{}", gateway.name());
-    let new = resource(
-        (ENVOY_GATEWAY, KIND),
-        gateway.namespace(),
-        &name,
-        Value::Null,
-    );
+    let api = (ENVOY_GATEWAY, KIND);
+    let new = resource(api, gateway.namespace(), &name, Value::Null);
     let mut proxy = present.clone().unwrap_or(new);
     let merges = |proxy: &&Value| proxy.flag("spec.merge_gateways");
     if let Some(proxy) = of_class.into_iter().chain([&proxy]).find(merges) {
@@ -67,11 +63,8 @@ pub fn prepare(
     }
     if present.is_none() {
         let mut gateway = for_applying(gateway);
-        let reference = "{group: gateway.envoyproxy.io, kind: EnvoyProxy, name: $0}";
-        gateway.set(
-            "spec.infrastructure.parametersRef",
-            template(reference, &[name.into()]),
-        );
+        let reference = "{group: gateway.envoyproxy.io, kind: EnvoyProxy, name: $name}";
+        gateway.set("spec.infrastructure.parametersRef", yaml!(reference, name));
         plan.resources.push(gateway);
     }
     Ok(())
@@ -80,12 +73,8 @@ pub fn prepare(
 /// Internal listeners for the Wasm module, and its metrics' names for the native one.
 fn extend_bootstrap(native: bool, bootstrap: &mut Value) -> Result<()> {
     let (mark, list, part) = match native {
-        true => (METRIC_NAMES_FLAG, RUNTIME_LAYERS, part("metric_names", &[])),
-        false => (
-            "InternalListener",
-            EXTENSIONS,
-            part("internal_listeners", &[]),
-        ),
+        true => (METRIC_NAMES_FLAG, RUNTIME_LAYERS, part!("metric_names")),
+        false => ("InternalListener", EXTENSIONS, part!("internal_listeners")),
     };
     if render::flow(bootstrap).contains(mark) {
         return Ok(());
@@ -93,12 +82,12 @@ fn extend_bootstrap(native: bool, bootstrap: &mut Value) -> Result<()> {
     if bootstrap.text("type") == "JSONPatch" {
         let path = format!("/{}", list.replace('.', "/"));
         let exists = native || render::flow(bootstrap).contains(&path);
-        let values = match exists {
-            true => [format!("{path}/-").into(), part],
-            false => [path.into(), vec![part].into()],
+        let (path, value) = match exists {
+            true => (format!("{path}/-"), part),
+            false => (path, vec![part].into()),
         };
-        let patch = template("{op: add, path: $0, value: $1}", &values);
-        bootstrap.list_mut("jsonPatches").push(patch);
+        let patch = yaml!("{op: add, path: $path, value: $value}", path, value);
+        bootstrap.push("jsonPatches", patch);
         return Ok(());
     }
     if !bootstrap.has("value") {
@@ -130,36 +119,27 @@ fn equip_pods(plan: &mut Plan, proxy: &mut Value, variables: &BTreeSet<&str>) ->
         true => "envoyDaemonSet",
         false => "envoyDeployment",
     };
-    let mut put = |list: &str, item: &str, values: [&str; 2]| {
-        let item = template(item, &values.map(Value::from));
+    let mut put = |list: &str, item: Value| {
         let items = provider.at_mut(kind).list_mut(list);
-        match items
-            .iter_mut()
-            .find(|present| present["name"] == item["name"])
-        {
+        let is_it = |present: &&mut Value| present["name"] == item["name"];
+        match items.iter_mut().find(is_it) {
             Some(present) if item["name"] == VOLUME => *present = item,
             Some(_) => {}
             None => items.push(item),
         }
     };
     if let Source::Image(image) = plan.source {
-        let (volume, mount) = (
-            "{name: $0, image: {reference: $1}}",
-            "{name: $0, mountPath: $1}",
-        );
-        put("pod.volumes", volume, [VOLUME, image]);
-        put(
-            "container.volumeMounts",
-            mount,
-            [VOLUME, "/etc/idempotency"],
-        );
+        let volume = yaml!("{name: $VOLUME, image: {reference: $image}}", VOLUME, image);
+        put("pod.volumes", volume);
+        let mount = yaml!("{name: $VOLUME, mountPath: /etc/idempotency}", VOLUME);
+        put("container.volumeMounts", mount);
         plan.notes.push(
             "the image is mounted as a volume, which needs Kubernetes 1.35 or its ImageVolume feature; otherwise mount the module, and give its file:// path".into(),
         );
     }
     for name in variables {
-        let variable = "{name: $0, valueFrom: {secretKeyRef: {name: $1, key: $0}}}";
-        put("container.env", variable, [name, SECRET]);
+        let variable = "{name: $name, valueFrom: {secretKeyRef: {name: $SECRET, key: $name}}}";
+        put("container.env", yaml!(variable, name, SECRET));
     }
     if !variables.is_empty() {
         plan.ask_for_secret("envoy-gateway-system", variables);

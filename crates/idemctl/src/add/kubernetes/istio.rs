@@ -1,8 +1,6 @@
 //! Istio's resources for one workload: a `WasmPlugin` for the reader and for each port, and an
 //! `EnvoyFilter` for the rest.
 
-use std::sync::LazyLock;
-
 use anyhow::{Result, bail};
 use idempotency_core::config::Role;
 use serde_norway::Value;
@@ -13,20 +11,17 @@ use super::workloads::Workload;
 use super::{clusters, servers};
 use crate::add::lookups;
 use crate::add::settings::{self, Object};
-use crate::envoy::bootstrap::{Bootstrap, CLUSTERS, LISTENERS};
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
+use crate::envoy::message::items;
+use crate::envoy::{Bootstrap, CLUSTERS, LISTENERS, Message, Plugin};
 use crate::resources::{self, Resource};
 use crate::settings::Settings;
 use crate::wiring::filters::METRIC_NAMES_FLAG;
 use crate::wiring::tunnel::{self, STORE};
-use crate::wiring::{filled, template};
+use crate::wiring::{part, yaml};
 
 const ENVOY_FILTER: (&str, &str) = ("networking.istio.io/v1alpha3", "EnvoyFilter");
 const WASM_PLUGIN: (&str, &str) = ("extensions.istio.io/v1alpha1", "WasmPlugin");
 const MANAGER: &str = "envoy.filters.network.http_connection_manager";
-
-static PARTS: LazyLock<Value> = LazyLock::new(|| template(include_str!("istio.yaml"), &[]));
 
 /// What the input has for the workload already, which keeps its names.
 struct Present<'a> {
@@ -44,15 +39,10 @@ struct Builder<'a> {
 }
 
 pub fn protect(plan: &mut Plan, workload: &Workload) -> Result<()> {
-    let (present, namespace, name) = (
-        Present::of(plan, workload),
-        &workload.namespace,
-        &workload.name,
-    );
-    let (old, added) = (
-        present.settings()?,
-        resources::added_by(present.patches.as_slice()),
-    );
+    let (namespace, name) = (&workload.namespace, &workload.name);
+    let present = Present::of(plan, workload);
+    let old = present.settings()?;
+    let added = resources::added_by(present.patches.as_slice());
     let added = Bootstrap::new(&added);
     let owner = format!("{namespace}-{}", workload.owner);
     let mut settings = plan.settings(&owner, workload.is_gateway, old.as_ref())?;
@@ -68,12 +58,9 @@ pub fn protect(plan: &mut Plan, workload: &Workload) -> Result<()> {
             false => format!("then give it to the sidecars, and let the pods roll: kubectl -n {namespace} patch {} {name} --patch-file envoy/istio/sidecar-secrets.patch.yaml", workload.kind),
         });
     }
+    let stem = present.patches.map(Value::name);
     let mut builder = Builder {
-        stem: present
-            .patches
-            .map_or(format!("idempotency-{name}"), |patches| {
-                patches.name().into()
-            }),
+        stem: stem.map_or(format!("idempotency-{name}"), Into::into),
         workload,
         present,
         patches: Vec::new(),
@@ -89,18 +76,14 @@ pub fn protect(plan: &mut Plan, workload: &Workload) -> Result<()> {
                 "the native module needs Istio 1.31 or later. For its metrics' usual names, set the runtime value {METRIC_NAMES_FLAG} in the proxy's config"
             ));
         }
-        _ => plugins = builder.add_wasm(plan, &settings, &parsed, &added)?,
+        _ => plugins = builder.add_wasm(plan, &settings, &parsed, &added),
     }
     if !builder.patches.is_empty() {
-        let values = [workload.labels.clone(), builder.patches.into()];
-        let spec = template(
-            "{workloadSelector: {labels: $0}, configPatches: $1}",
-            &values,
-        );
-        plan.resources.push(labelled(
-            resource(ENVOY_FILTER, namespace, &builder.stem, spec),
-            "wiring",
-        ));
+        let (labels, patches) = (&workload.labels, builder.patches);
+        let spec = "{workloadSelector: {labels: $labels}, configPatches: $patches}";
+        let spec = yaml!(spec, labels, patches);
+        let envoy_filter = resource(ENVOY_FILTER, namespace, &builder.stem, spec);
+        plan.resources.push(labelled(envoy_filter, "wiring"));
     }
     plan.resources.extend(plugins);
     if let Source::File(path) = plan.source {
@@ -108,11 +91,7 @@ pub fn protect(plan: &mut Plan, workload: &Workload) -> Result<()> {
             "each proxy of {name} must have the module at {path} before you apply this"
         ));
     }
-    let ports: Vec<_> = workload
-        .ports
-        .iter()
-        .map(|(port, _)| port.to_string())
-        .collect();
+    let ports = Vec::from_iter(workload.ports.iter().map(|(port, _)| port.to_string()));
     let coverage = settings::coverage(&parsed, &format!("the pods' port {}", ports.join(", ")));
     plan.notes.push(format!("{namespace}/{name}: {coverage}"));
     Ok(())
@@ -164,35 +143,20 @@ impl Builder<'_> {
         settings: &Object,
         parsed: &Settings,
         added: &Bootstrap,
-    ) -> Result<Vec<Value>> {
-        let (workload, module) = (self.workload, plan.args.module());
+    ) -> Vec<Value> {
+        let (workload, url) = (self.workload, plan.args.module());
+        let (labels, (mode, _)) = (&workload.labels, self.side());
         let plugin = |name: &str, ports: &[u64], priority: i64, settings: Value| {
-            let mode = if workload.is_gateway {
-                "CLIENT"
-            } else {
-                "SERVER"
-            };
-            let ports = ports
-                .iter()
-                .map(|&port| template("{number: $0}", &[port.into()]));
-            let values = [
-                workload.labels.clone(),
-                mode.into(),
-                ports.collect(),
-                module.into(),
-                priority.into(),
-            ];
-            let mut spec = filled(&PARTS["plugin"], &values);
+            let ports = Vec::from_iter(ports.iter().map(|port| yaml!("{number: $port}", port)));
+            let mut spec = part!("wasm_plugin", labels, mode, ports, url, priority);
             // The plugins share a VM, which gets the first one's environment.
             for name in parsed.variables() {
-                let variable = template("{name: $0, valueFrom: HOST}", &[name.into()]);
-                spec.list_mut("vmConfig.env").push(variable);
+                let variable = yaml!("{name: $name, valueFrom: HOST}", name);
+                spec.push("vmConfig.env", variable);
             }
             spec.set("pluginConfig", settings);
-            labelled(
-                resource(WASM_PLUGIN, &workload.namespace, name, spec),
-                "filter",
-            )
+            let plugin = resource(WASM_PLUGIN, &workload.namespace, name, spec);
+            labelled(plugin, "filter")
         };
         let reader = self.present.plugin_name(Role::Reader, None);
         let reader = reader.unwrap_or(format!("{}-reader", self.stem));
@@ -200,12 +164,7 @@ impl Builder<'_> {
             self.add_cors(&format!("{}.{reader}", workload.namespace));
         }
         let ports: Vec<_> = workload.ports.iter().map(|(port, _)| *port).collect();
-        let mut plugins = vec![plugin(
-            &reader,
-            &ports,
-            -100,
-            template("{role: reader}", &[]),
-        )];
+        let mut plugins = vec![plugin(&reader, &ports, -100, yaml!("{role: reader}"))];
         let mut wiring = Wiring::new(added, parsed);
         for (port, servers) in &workload.ports {
             let detached = servers.iter().filter(|_| !plan.args.inline);
@@ -215,71 +174,57 @@ impl Builder<'_> {
             servers::pick_origins(&mut settings, &Vec::from_iter(origins));
             let name = self.present.plugin_name(Role::Filter, Some(*port));
             let name = name.unwrap_or(format!("{}-{port}", self.stem));
-            plugins.push(plugin(
-                &name,
-                &[*port],
-                -101,
-                serde_norway::to_value(settings)?,
-            ));
+            plugins.push(plugin(&name, &[*port], -101, yaml!("$settings", settings)));
         }
-        wiring.add_store(plan.args, module.trim_start_matches("file://"));
+        wiring.add_store(plan.args, url.trim_start_matches("file://"));
         plan.notes.extend(wiring.warning);
         for mut listener in wiring.added.list(LISTENERS).iter().cloned() {
             if listener["name"] == STORE {
-                self.load_bridge(
-                    plan,
-                    &mut listener.list_mut("filter_chains")[0].list_mut("filters")[0],
-                );
+                let filters = listener.list_mut("filter_chains")[0].list_mut("filters");
+                self.load_bridge(plan, &mut filters[0]);
             }
             self.push("LISTENER", "ADD", listener);
         }
         for cluster in wiring.added.list(CLUSTERS) {
             self.push("CLUSTER", "ADD", cluster.clone());
         }
-        Ok(plugins)
+        plugins
     }
 
     /// `target` is a gateway's route table, or a sidecar's cluster. Returns the origin's name.
     fn add_origin(&self, wiring: &mut Wiring, port: u64, target: &str) -> String {
         if self.workload.is_gateway {
-            return wiring.add_origin(
-                target,
-                patched::subscription(target),
-                PARTS.list("gateway_filters"),
-            );
+            let filters = part!("gateway_filters");
+            return wiring.add_origin(target, part!("subscription", target), items(&filters));
         }
         let address = match self.workload.is_ipv6 {
             true => format!("[%ENVIRONMENT(INSTANCE_IP)%]:{port}"),
             false => format!("%ENVIRONMENT(INSTANCE_IP)%:{port}"),
         };
-        let routes = filled(&PARTS["sidecar_routes"], &[target.into()]);
-        wiring.add_origin(
-            target,
-            routes,
-            &[filled(&PARTS["destination"], &[address.into()])],
-        )
+        let routes = part!("sidecar_routes", target);
+        wiring.add_origin(target, routes, &[part!("destination", address)])
+    }
+
+    /// Which traffic is meant: a plugin's `mode`, and a patch's `context`.
+    fn side(&self) -> (&'static str, &'static str) {
+        match self.workload.is_gateway {
+            true => ("CLIENT", "GATEWAY"),
+            false => ("SERVER", "SIDECAR_INBOUND"),
+        }
     }
 
     /// Returns its `match`.
     fn push(&mut self, target: &str, operation: &str, value: Value) -> &mut Value {
-        let context = if self.workload.is_gateway {
-            "GATEWAY"
-        } else {
-            "SIDECAR_INBOUND"
-        };
-        let patch = "{applyTo: $0, match: {context: $1}, patch: {operation: $2, value: $3}}";
-        let patch = template(
-            patch,
-            &[target.into(), context.into(), operation.into(), value],
-        );
+        let (_, context) = self.side();
+        let patch = "{applyTo: $target, match: {context: $context}, patch: {operation: $operation, value: $value}}";
+        let patch = yaml!(patch, target, context, operation, value);
         self.patches.push_mut(patch).at_mut("match")
     }
 
     /// Returns the listener that it matches.
     fn before_http_filter(&mut self, name: &str, filter: Value) -> &mut Value {
-        let listener = self
-            .push("HTTP_FILTER", "INSERT_BEFORE", filter)
-            .at_mut("listener");
+        let matched = self.push("HTTP_FILTER", "INSERT_BEFORE", filter);
+        let listener = matched.at_mut("listener");
         listener.set("filterChain.filter.name", MANAGER);
         listener.set("filterChain.filter.subFilter.name", name);
         listener
@@ -293,7 +238,7 @@ impl Builder<'_> {
             format!("trafficextension/{reader}~istio-translated-wasmplugin"),
         ] {
             let name = format!("extensions.istio.io/{name}");
-            self.before_http_filter(&name, PARTS["cors"].clone());
+            self.before_http_filter(&name, part!("cors"));
         }
     }
 
@@ -301,7 +246,7 @@ impl Builder<'_> {
     /// the module of an extension config just as it does a plugin's.
     fn load_bridge(&mut self, plan: &Plan, bridge: &mut Value) {
         let present = self.present.patches.unwrap_or(&Value::Null);
-        let earlier = resources::patch_values(present, "ADD", "EXTENSION_CONFIG").next();
+        let earlier = resources::patch_values(present, "ADD", "EXTENSION_CONFIG").pop();
         if let Some(extension) = earlier.filter(|_| bridge.has("config_discovery")) {
             *bridge = extension.clone();
         }
@@ -310,17 +255,12 @@ impl Builder<'_> {
             *code = tunnel::local_code(path);
             return;
         }
-        *code = template(
-            "{remote: {http_uri: {uri: $0, timeout: 30s}}}",
-            &[plan.args.module().into()],
-        );
-        let discovered = filled(
-            &PARTS["discovered_bridge"],
-            &[bridge["name"].clone(), patched::ads()],
-        );
-        let patch = "{applyTo: EXTENSION_CONFIG, patch: {operation: ADD, value: $0}}";
-        self.patches
-            .push(template(patch, &[std::mem::replace(bridge, discovered)]));
+        let url = plan.args.module();
+        *code = yaml!("{remote: {http_uri: {uri: $url, timeout: 30s}}}", url);
+        let patch = "{applyTo: EXTENSION_CONFIG, patch: {operation: ADD, value: $bridge}}";
+        self.patches.push(yaml!(patch, bridge));
+        let name = &bridge["name"];
+        *bridge = part!("discovered_bridge", name);
     }
 
     fn add_native(&mut self, path: &str, settings: &Settings) {

@@ -11,17 +11,15 @@ mod workloads;
 
 use std::collections::HashSet;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 use serde_norway::Value;
 
 use super::Args;
 use super::settings::NOT_RETRIED;
 use crate::check;
-use crate::envoy::File;
-use crate::envoy::message::Message;
-use crate::envoy::plugin::Plugin;
 use crate::envoy::text::render;
+use crate::envoy::{File, Message, Plugin};
 use crate::exit::Exit;
 use crate::output::{Output, print_bytes, print_json};
 use crate::resources::{GATEWAY_API, Resource, Resources, missing, selects};
@@ -33,16 +31,7 @@ use workloads::Workload;
 pub fn run(args: &Args, file: &File, output: Output) -> Result<()> {
     let mut plan = Plan::new(args, Resources::of(&file.documents))?;
     protect_all(&mut plan)?;
-    if let Some(unknown) = args
-        .listener
-        .iter()
-        .find(|name| !plan.listeners.contains(name))
-    {
-        bail!(
-            "there is no listener {unknown}; there are: {}",
-            plan.listeners.join(", ")
-        );
-    }
+    args.require_listeners(&plan.listeners)?;
     ensure!(
         !plan.resources.is_empty(),
         "the input has no listener or port that takes HTTP"
@@ -51,12 +40,9 @@ pub fn run(args: &Args, file: &File, output: Output) -> Result<()> {
         keep_listeners(&plan)?;
     }
     let replaced: HashSet<_> = plan.resources.iter().map(Value::label).collect();
-    let kept = plan
-        .input
-        .0
-        .iter()
-        .filter(|old| !replaced.contains(&old.label()));
-    let after = Resources(plan.resources.iter().chain(kept.copied()).collect());
+    let mut kept = plan.input.0.clone();
+    kept.retain(|old| !replaced.contains(&old.label()));
+    let after = Resources(plan.resources.iter().chain(kept).collect());
     super::require_safety(&check::resources(&after))?;
 
     let plugins = plan.resources.iter().flat_map(Plugin::find_all);
@@ -72,11 +58,8 @@ pub fn run(args: &Args, file: &File, output: Output) -> Result<()> {
     if output.json {
         return print_json(&json!({"apiVersion": "v1", "kind": "List", "items": plan.resources}));
     }
-    let documents = plan
-        .resources
-        .iter()
-        .map(|resource| render::block(resource) + "\n");
-    print_bytes(Vec::from_iter(documents).join("---\n").as_bytes())
+    let documents: Vec<_> = plan.resources.iter().map(render::block).collect();
+    print_bytes((documents.join("\n---\n") + "\n").as_bytes())
 }
 
 fn protect_all(plan: &mut Plan) -> Result<()> {
@@ -88,34 +71,23 @@ fn protect_all(plan: &mut Plan) -> Result<()> {
     let mut workloads = workloads::behind_istio_gateways(plan, &istios)?;
     for gateway in standard {
         let name = gateway.text("spec.gateway_class_name");
-        let class = plan
-            .input
-            .all("GatewayClass")
-            .find(|class| class.name() == name);
-        match (
-            name,
-            class.map(|class| (class, class.text("spec.controller_name"))),
-        ) {
-            ("istio", None) | (_, Some((_, "istio.io/gateway-controller"))) => {
-                workloads.push(workloads::behind_gateway(plan, gateway)?)
-            }
-            (_, None) => {
-                return Err(missing(
-                    &format!("GatewayClass {name}"),
-                    &format!("gatewayclass {name}"),
-                ));
-            }
-            (_, Some((class, controller))) if controller.contains("envoyproxy.io") => {
-                envoy_gateway::protect(plan, gateway, class)?
-            }
-            (_, Some((_, other))) => {
-                let label = gateway.label();
-                let cause = format!(
-                    "{label} is run by {other}; add knows Istio's gateways and Envoy Gateway"
-                );
-                ensure!(gateways.len() > 1, cause);
-                plan.notes.push(format!("warning: {cause}"));
-            }
+        let mut classes = plan.input.all("GatewayClass");
+        let class = classes
+            .find(|class| class.name() == name)
+            .unwrap_or(&Value::Null);
+        let controller = class.text("spec.controller_name");
+        if controller == "istio.io/gateway-controller" || (class.is_null() && name == "istio") {
+            workloads.push(workloads::behind_gateway(plan, gateway)?);
+        } else if class.is_null() {
+            let query = format!("gatewayclass {name}");
+            return Err(missing(&format!("GatewayClass {name}"), &query));
+        } else if controller.contains("envoyproxy.io") {
+            envoy_gateway::protect(plan, gateway, class)?;
+        } else {
+            let known = "add knows Istio's gateways and Envoy Gateway";
+            let cause = format!("{} is run by {controller}; {known}", gateway.label());
+            ensure!(gateways.len() > 1, cause);
+            plan.notes.push(format!("warning: {cause}"));
         }
     }
     let is_gateway = |set: &Value| {
@@ -125,11 +97,8 @@ fn protect_all(plan: &mut Plan) -> Result<()> {
             .any(|gateway| selects(&gateway.labels, labels))
     };
     let sets = ["Deployment", "StatefulSet"].map(|kind| plan.input.all(kind));
-    let sets: Vec<_> = sets
-        .into_iter()
-        .flatten()
-        .filter(|set| !is_gateway(set))
-        .collect();
+    let mut sets: Vec<_> = sets.into_iter().flatten().collect();
+    sets.retain(|set| !is_gateway(set));
     if gateways.is_empty() && sets.is_empty() {
         let query = "gateways.gateway.networking.k8s.io,gatewayclass,service";
         return Err(missing("a Gateway, a Deployment or a StatefulSet", query));
@@ -157,10 +126,8 @@ fn keep_listeners(plan: &Plan) -> Result<()> {
     for new in &plan.resources {
         let (label, kept) = (new.label(), attachments(new));
         let old = plan.input.0.iter().filter(|old| old.label() == label);
-        if let Some(lost) = old
-            .flat_map(|old| attachments(old))
-            .find(|place| !kept.contains(place))
-        {
+        let mut protected = old.flat_map(|old| attachments(old));
+        if let Some(lost) = protected.find(|place| !kept.contains(place)) {
             return Err(Exit::Refused.because(format!(
                 "{label} protects {lost} now, and would no longer; give --listener for that too"
             )));
@@ -178,9 +145,6 @@ fn attachments(resource: &Value) -> Vec<String> {
         port.map(|port| format!("port {port}"))
             .or(table.map(Into::into))
     };
-    resource
-        .at("spec")
-        .descendants()
-        .filter_map(of_part)
-        .collect()
+    let parts = resource.at("spec").descendants();
+    parts.filter_map(of_part).collect()
 }

@@ -4,13 +4,11 @@ use idempotency_core::model::PROXY_CLUSTER_HEADER;
 use serde_norway::Value;
 
 use crate::add::Args;
-use crate::envoy;
-use crate::envoy::bootstrap::{Bootstrap, CLUSTERS, LISTENERS};
 use crate::envoy::clusters::MAX_REQUESTS;
-use crate::envoy::message::Message;
+use crate::envoy::{self, Bootstrap, CLUSTERS, LISTENERS, Message};
 use crate::settings::Settings;
 use crate::wiring::origin::{self, ORIGIN};
-use crate::wiring::{self, filters, part, template, tunnel};
+use crate::wiring::{self, filters, part, tunnel};
 
 /// The listeners and clusters to add to one workload's proxies.
 pub struct Wiring<'a> {
@@ -50,9 +48,8 @@ impl<'a> Wiring<'a> {
         // Any service may speak HTTP/2, and end its stream after its last byte.
         hop.options().set(MAX_REQUESTS, 1);
         let manager = hop.manager();
-        manager
-            .list_mut("http_filters")
-            .extend(filters.iter().cloned().chain([part("router", &[])]));
+        manager.list_mut("http_filters").extend_from_slice(filters);
+        manager.push("http_filters", part!("router"));
         manager.set("stream_idle_timeout", "0s");
         wiring::extend(manager, routes);
         // Editing an origin cuts its requests, so it gets this mark only once a lookup needs it.
@@ -62,8 +59,8 @@ impl<'a> Wiring<'a> {
                 Some(_) => self.warning = Some("warning: this makes the origins mark their clusters for the lookup, so requests that run across the change end with an unknown outcome".into()),
             }
         }
-        self.added.list_mut(LISTENERS).push(hop.listener);
-        self.added.list_mut(CLUSTERS).push(hop.cluster);
+        self.added.push(LISTENERS, hop.listener);
+        self.added.push(CLUSTERS, hop.cluster);
         name
     }
 
@@ -73,7 +70,7 @@ impl<'a> Wiring<'a> {
             return;
         } else if args.store.names_redis() {
             for (list, part) in args.store.tunnel(tunnel::local_code(module)).into_parts() {
-                self.added.list_mut(list).push(part);
+                self.added.push(list, part);
             }
             return;
         }
@@ -86,26 +83,11 @@ impl<'a> Wiring<'a> {
     }
 }
 
-pub fn ads() -> Value {
-    template(
-        "{ads: {}, initial_fetch_timeout: 0s, resource_api_version: V3}",
-        &[],
-    )
-}
-
-/// The field by which a connection manager gets this route table from the control plane.
-pub fn subscription(table: &str) -> Value {
-    template(
-        "{rds: {route_config_name: $0, config_source: $1}}",
-        &[table.into(), ads()],
-    )
-}
-
 /// The guard, unless the settings have no use for one, and the HTTP filters.
 pub fn native_filters(module: &str, settings: &Settings) -> (Option<Value>, Vec<Value>) {
     // The control plane may put a jwt_authn before it at any time.
     let mut chain = Vec::from_iter(filters::copier(settings, true));
     chain.push(filters::native(module, settings));
     let is_guarded = settings.active().any(|policy| policy.guard);
-    (is_guarded.then(|| part("guard", &[module.into()])), chain)
+    (is_guarded.then(|| part!("guard", module)), chain)
 }

@@ -7,11 +7,10 @@ use serde_norway::Value;
 
 use crate::add::settings::{self, Object};
 use crate::add::{Args, namespaces, rewire, store};
-use crate::envoy::bootstrap::Bootstrap;
-use crate::envoy::message::Message;
+use crate::envoy::{Bootstrap, CLUSTERS, Message};
 use crate::resources::Resources;
 use crate::settings::Settings;
-use crate::wiring::template;
+use crate::wiring::yaml;
 
 /// The Secret that the proxy's variables come from.
 pub const SECRET: &str = "idempotency";
@@ -80,12 +79,10 @@ impl<'a> Plan<'a> {
             store::require_one(&settings)?;
         }
         if present.is_none() && !settings.contains_key("namespace") {
-            let own = format!("idempotency-{owner}");
-            let namespace = if is_gateway {
-                self.gateway_namespace(owner, own)?
-            } else {
-                own
-            };
+            let mut namespace = format!("idempotency-{owner}");
+            if is_gateway {
+                namespace = self.gateway_namespace(owner, namespace)?;
+            }
             settings.insert("namespace".into(), namespace.into());
         }
         if args.native && args.inline {
@@ -135,12 +132,7 @@ impl<'a> Plan<'a> {
                 self.notes
                     .extend(rewire::compare(listener, present, store)?);
             }
-            if present
-                .clusters()
-                .iter()
-                .any(|cluster| cluster.has("transport_socket"))
-                && !store.tls.is_on()
-            {
+            if present.config.at(CLUSTERS).has_below("transport_socket") && !store.tls.is_on() {
                 self.notes.push(settings::TLS_IS_GONE.into());
             }
         }
@@ -184,19 +176,11 @@ fn is_for_gateway(resource: &Value) -> bool {
     resource.text("kind") == "EnvoyPatchPolicy" || resource.at("spec").descendants().any(says_so)
 }
 
-/// A new resource. `kind` is its API version and its kind.
-pub fn resource((version, kind): (&str, &str), namespace: &str, name: &str, spec: Value) -> Value {
-    let resource = "{apiVersion: $0, kind: $1, metadata: {name: $2, namespace: $3}, spec: $4}";
-    template(
-        resource,
-        &[
-            version.into(),
-            kind.into(),
-            name.into(),
-            namespace.into(),
-            spec,
-        ],
-    )
+/// A new resource. `api` is its API version and its kind.
+pub fn resource(api: (&str, &str), namespace: &str, name: &str, spec: Value) -> Value {
+    let (version, kind) = api;
+    let resource = "{apiVersion: $version, kind: $kind, metadata: {name: $name, namespace: $namespace}, spec: $spec}";
+    yaml!(resource, version, kind, name, namespace, spec)
 }
 
 /// Says whether a resource has the `filter` or its `wiring`, which are removed in that order.

@@ -5,7 +5,7 @@ use serde_norway::{Mapping, Value};
 
 use super::plan::Plan;
 use super::servers::Server;
-use crate::envoy::message::Message;
+use crate::envoy::Message;
 use crate::resources::{self, Resource, Resources, missing, selects};
 
 const GATEWAY_LABEL: &str = "gateway.networking.k8s.io/gateway-name";
@@ -138,15 +138,11 @@ fn add_servers(
         let is_chosen = plan.chooses(&[name, server.text("name"), &number.to_string()]);
         let hosts = server.list("hosts").iter();
         let hosts = hosts.filter_map(|host| host.as_str()?.rsplit('/').next());
-        let bind = server
-            .at("bind")
-            .as_str()
-            .map_or(String::new(), |address| format!(".{address}"));
+        let address = server.at("bind").as_str();
+        let bind = address.map_or(String::new(), |address| format!(".{address}"));
+        let table = format!("https.{number}.{name}.{owner}{bind}");
         let served = pod_port(&plan.input, service, number).map(|port| match is_secure {
-            true => (
-                port,
-                secure(format!("https.{number}.{name}.{owner}{bind}"), hosts),
-            ),
+            true => (port, secure(table, hosts)),
             false => (port, plain(format!("http.{port}{bind}"))),
         });
         workload.offer(is_chosen, served)?;
@@ -164,10 +160,8 @@ pub fn behind_gateway(plan: &mut Plan, gateway: &Value) -> Result<Workload> {
             && (service.name() == own || SERVICE_LABELS.iter().any(is_labelled))
     };
     let Some(service) = plan.input.all("Service").find(is_its) else {
-        return Err(no_service(
-            gateway,
-            &format!("service {own} -n {namespace}"),
-        ));
+        let query = format!("service {own} -n {namespace}");
+        return Err(no_service(gateway, &query));
     };
     let mut workload = Workload::new(gateway, service, service.at("spec.selector"), true);
     if workload.labels.is_null() {
@@ -270,13 +264,11 @@ pub fn pod_port(input: &Resources, service: &Value, number: u64) -> Result<u64> 
     let name = entry.text("target_port");
     let pods = input.0.iter().map(|resource| resource.at("spec.template"));
     let pods = pods.filter(|pod| selects(service.at("spec.selector"), pod.at("metadata.labels")));
-    let containers = pods.flat_map(|pod| pod.list("spec.containers"));
-    let mut ports = containers.flat_map(|container| container.list("ports"));
+    let mut ports = pods.flat_map(|pod| pod.each("spec.containers.ports"));
     let named = ports.find(|port| port["name"] == name);
-    named
-        .and_then(|port| port.number("container_port"))
-        .ok_or_else(|| {
-            let what = format!("the workload that has the port {name} of {label}");
-            missing(&what, &format!("deployment -n {}", service.namespace()))
-        })
+    let number = named.and_then(|port| port.number("container_port"));
+    number.ok_or_else(|| {
+        let what = format!("the workload that has the port {name} of {label}");
+        missing(&what, &format!("deployment -n {}", service.namespace()))
+    })
 }

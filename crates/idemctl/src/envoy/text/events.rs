@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use unsafe_libyaml_norway as libyaml;
+use unsafe_libyaml_norway as unsafe_yaml;
 
 pub enum Event {
     /// A whole scalar or alias, or the start of a list or a mapping.
@@ -54,11 +54,14 @@ pub fn each(source: &str, mut visit: impl FnMut(Event, Range<usize>) -> Result<(
     // SAFETY: the parser stays in place and `source` outlives it. It and each event are read only
     // once libyaml has filled them, and are deleted once.
     unsafe {
-        ensure!(libyaml::yaml_parser_initialize(parser).ok, "out of memory");
-        libyaml::yaml_parser_set_encoding(parser, libyaml::YAML_UTF8_ENCODING);
-        libyaml::yaml_parser_set_input_string(parser, source.as_ptr(), source.len() as u64);
+        ensure!(
+            unsafe_yaml::yaml_parser_initialize(parser).ok,
+            "out of memory"
+        );
+        unsafe_yaml::yaml_parser_set_encoding(parser, unsafe_yaml::YAML_UTF8_ENCODING);
+        unsafe_yaml::yaml_parser_set_input_string(parser, source.as_ptr(), source.len() as u64);
         while result.is_ok() && !is_done {
-            if !libyaml::yaml_parser_parse(parser, raw.as_mut_ptr()).ok {
+            if !unsafe_yaml::yaml_parser_parse(parser, raw.as_mut_ptr()).ok {
                 let failed = &*parser;
                 let problem = text(failed.problem.cast()).unwrap_or_default();
                 let (line, column) = (failed.problem_mark.line + 1, failed.problem_mark.column + 1);
@@ -66,15 +69,15 @@ pub fn each(source: &str, mut visit: impl FnMut(Event, Range<usize>) -> Result<(
                 break;
             }
             let raw = raw.assume_init_mut();
-            is_done = raw.type_ == libyaml::YAML_STREAM_END_EVENT;
+            is_done = raw.type_ == unsafe_yaml::YAML_STREAM_END_EVENT;
             if let Some(event) = copy(raw) {
                 let span = raw.start_mark.index as usize..raw.end_mark.index as usize;
                 result =
                     visit(event, span).with_context(|| format!("line {}", raw.start_mark.line + 1));
             }
-            libyaml::yaml_event_delete(raw);
+            unsafe_yaml::yaml_event_delete(raw);
         }
-        libyaml::yaml_parser_delete(parser);
+        unsafe_yaml::yaml_parser_delete(parser);
     }
     result
 }
@@ -88,7 +91,7 @@ unsafe fn text(start: *const c_char) -> Option<String> {
 
 /// # Safety
 /// `raw` must be as the parser left it.
-unsafe fn copy(raw: &libyaml::yaml_event_t) -> Option<Event> {
+unsafe fn copy(raw: &unsafe_yaml::yaml_event_t) -> Option<Event> {
     // SAFETY: the type says which member of `data` is set. Names are null or end in a NUL.
     unsafe {
         let node = |kind, anchor: *mut u8, tag: *mut u8, is_bare| {
@@ -100,28 +103,30 @@ unsafe fn copy(raw: &libyaml::yaml_event_t) -> Option<Event> {
             }))
         };
         match raw.type_ {
-            libyaml::YAML_ALIAS_EVENT => {
+            unsafe_yaml::YAML_ALIAS_EVENT => {
                 let (name, none) = (text(raw.data.alias.anchor.cast())?, std::ptr::null_mut());
                 node(Kind::Alias(name), none, none, true)
             }
-            libyaml::YAML_SCALAR_EVENT => {
+            unsafe_yaml::YAML_SCALAR_EVENT => {
                 let scalar = raw.data.scalar;
                 let bytes = std::slice::from_raw_parts(scalar.value, scalar.length as usize);
                 let kind = Kind::Scalar(String::from_utf8_lossy(bytes).into());
-                let is_bare = scalar.style == libyaml::YAML_PLAIN_SCALAR_STYLE;
+                let is_bare = scalar.style == unsafe_yaml::YAML_PLAIN_SCALAR_STYLE;
                 node(kind, scalar.anchor, scalar.tag, is_bare)
             }
-            libyaml::YAML_SEQUENCE_START_EVENT => {
+            unsafe_yaml::YAML_SEQUENCE_START_EVENT => {
                 let list = raw.data.sequence_start;
-                let is_bare = list.style != libyaml::YAML_FLOW_SEQUENCE_STYLE;
+                let is_bare = list.style != unsafe_yaml::YAML_FLOW_SEQUENCE_STYLE;
                 node(Kind::List, list.anchor, list.tag, is_bare)
             }
-            libyaml::YAML_MAPPING_START_EVENT => {
+            unsafe_yaml::YAML_MAPPING_START_EVENT => {
                 let mapping = raw.data.mapping_start;
-                let is_bare = mapping.style != libyaml::YAML_FLOW_MAPPING_STYLE;
+                let is_bare = mapping.style != unsafe_yaml::YAML_FLOW_MAPPING_STYLE;
                 node(Kind::Mapping, mapping.anchor, mapping.tag, is_bare)
             }
-            libyaml::YAML_SEQUENCE_END_EVENT | libyaml::YAML_MAPPING_END_EVENT => Some(Event::End),
+            unsafe_yaml::YAML_SEQUENCE_END_EVENT | unsafe_yaml::YAML_MAPPING_END_EVENT => {
+                Some(Event::End)
+            }
             _ => None,
         }
     }
