@@ -110,14 +110,6 @@ static_resources:
           generate_request_id: false
           server_header_transformation: PASS_THROUGH
           common_http_protocol_options: {idle_timeout: 0s, max_headers_count: 200}
-          local_reply_config:
-            mappers:
-            - filter: {not_health_check_filter: {}}
-              headers_to_add:
-              - header: {key: idempotency-proxy-flags, value: "%RESPONSE_FLAGS%"}
-              - header:
-                  key: idempotency-proxy-attempts
-                  value: "%UPSTREAM_REQUEST_ATTEMPT_COUNT%"
           max_request_headers_kb: 120
           http_filters:
           - name: idempotency_redirect_mark
@@ -144,6 +136,14 @@ static_resources:
           - name: envoy.filters.http.router
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+          local_reply_config:
+            mappers:
+            - filter: {not_health_check_filter: {}}
+              headers_to_add:
+              - header: {key: idempotency-proxy-flags, value: "%RESPONSE_FLAGS%"}
+              - header:
+                  key: idempotency-proxy-attempts
+                  value: "%UPSTREAM_REQUEST_ATTEMPT_COUNT%"
           route_config: *routes
   clusters:
   - name: service
