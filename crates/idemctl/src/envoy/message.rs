@@ -128,7 +128,11 @@ pub trait Message {
 
 impl Message for Value {
     fn at(&self, path: &str) -> &Value {
-        path.split('.').fold(self, field)
+        // Most of a config is text, which has no fields.
+        match self.is_mapping() {
+            true => path.split('.').fold(self, field),
+            false => &ABSENT,
+        }
     }
 
     fn at_mut(&mut self, path: &str) -> &mut Value {
@@ -179,8 +183,9 @@ impl Message for Value {
         } else {
             "@type"
         };
-        let url = own_field(self, name).as_str().unwrap_or_default();
-        url.rsplit('/').next().unwrap_or_default()
+        let url = own_field(self, name).as_str();
+        url.and_then(|url| url.rsplit('/').next())
+            .unwrap_or_default()
     }
 }
 
@@ -228,7 +233,12 @@ pub fn is_spelling_of(key: &Value, name: &str) -> bool {
             letter => Some(letter),
         })
     }
-    matches!(key, Value::String(key) if camel_case(key).eq(camel_case(name)))
+    let Value::String(key) = key else {
+        return false;
+    };
+    // Nearly every key that is asked about differs from the name at one of its ends.
+    let ends = |text: &str| (text.bytes().next(), text.bytes().next_back());
+    ends(key) == ends(name) && (key == name || camel_case(key).eq(camel_case(name)))
 }
 
 fn entry<'a>(fields: &'a Mapping, name: &str) -> Option<(&'a Value, &'a Value)> {

@@ -170,6 +170,11 @@ metric_names:
   name: idempotency
   static_layer: {envoy.reloadable_features.dynamic_modules_strip_custom_stat_prefix: true}
 
+# What a twin matches besides what its route does.
+keyed_requests:
+- {name: $header, present_match: true}
+- {name: ":method", string_match: {safe_regex: {regex: $methods}}}
+
 # By this a connection manager gets a route table from a control plane.
 subscription:
   rds:

@@ -6,7 +6,8 @@
 use idempotency_core::config::{Mode, Policy};
 use serde_norway::{Mapping, Value};
 
-use super::yaml;
+use super::part;
+use crate::envoy::message::items;
 use crate::envoy::retries::{self, HEDGE, MAX_RETRIES};
 use crate::envoy::routes::TWIN_MARK;
 use crate::envoy::{Bootstrap, Message, Route, compare};
@@ -82,10 +83,9 @@ impl Keyed {
     pub fn twin_of(&self, route: &Route) -> Value {
         let mut twin = route.config.clone();
         let Self { header, methods } = self;
-        let by_key = "{name: $header, present_match: true}";
-        let by_method = "{name: ':method', string_match: {safe_regex: {regex: $methods}}}";
-        twin.push(CONDITIONS, yaml!(by_key, header));
-        twin.push(CONDITIONS, yaml!(by_method, methods));
+        let conditions = part!("keyed_requests", header, methods);
+        twin.list_mut(CONDITIONS)
+            .extend_from_slice(items(&conditions));
         let mut policy = route.policy("retry_policy").clone();
         let listed = retries::split(policy.text("retry_on"));
         let safe: Vec<_> = listed.filter(retries::is_safe).collect();

@@ -21,14 +21,13 @@ pub fn apply(source: &str, wanted: &Value, is_json: bool) -> Option<String> {
     let mut text = content.to_owned();
     for round in 0..=ROUNDS {
         // Envoy takes no merge key, so a file that has one must be written out.
-        let root = || {
-            syntax::root(&text)
-                .ok()?
-                .filter(|root| !root.has_merge_key())
-        };
+        let root = syntax::root(&text)
+            .ok()
+            .flatten()
+            .filter(|root| !root.has_merge_key());
         let present = match is_json {
             true => serde_json::from_str(&text).ok()?,
-            false => root()?.value().ok()?,
+            false => root.as_ref()?.value().ok()?,
         };
         if present == *wanted {
             // Readers of JSON may refuse a byte order mark.
@@ -41,7 +40,7 @@ pub fn apply(source: &str, wanted: &Value, is_json: bool) -> Option<String> {
             spares_aliases: round == 0,
             edits: Vec::new(),
         };
-        patch.collection(&*root()?, &present, wanted)?;
+        patch.collection(&*root?, &present, wanted)?;
         text = splice(&text, patch.edits);
         // A block scalar that has been added at the end needs its line break.
         if !is_json && !text.ends_with('\n') {
@@ -271,6 +270,10 @@ impl Patch<'_> {
 
 /// For each new item, the old one that it is or has come from. They keep their order.
 fn align(old: &[Value], new: &[Value]) -> Vec<Option<usize>> {
+    // Hashing a lone item would be wasted, and a lone listener may hold all of a config.
+    if let ([_], [_]) = (old, new) {
+        return vec![Some(0)];
+    }
     let (in_old, in_new): (HashMap<_, _>, HashMap<_, _>) =
         (old.iter().zip(0..).collect(), new.iter().zip(0..).collect());
     let names: HashMap<_, _> = new.iter().map(|item| &item["name"]).zip(0..).collect();
