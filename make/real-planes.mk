@@ -15,3 +15,6 @@ manifests: idemctl
 	@for form in gateway sidecar; do \
 		scripts/manifests.sh $$form dist/idemctl >dist/manifest && mv dist/manifest envoy/istio/$$form.yaml || exit; \
 	done
+	@for name in envoy jwt-cors redis redis-cluster; do \
+		scripts/examples.sh $$name dist/idemctl >dist/example && mv dist/example envoy/$$name.yaml || exit; \
+	done

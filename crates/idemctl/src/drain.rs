@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use idempotency_ops::Failure;
 
 use crate::admin::Admin;
 use crate::arguments::parse_span;
@@ -70,7 +71,7 @@ impl Admin {
                 .lines()
                 .filter_map(|line| line.split_once(&end)?.1.parse().ok());
             values.reduce(u64::saturating_add).ok_or_else(|| {
-                Exit::Refused.because(format!(
+                Failure::Refused.because(format!(
                     "this Envoy has no stat idempotency.{name}: it does not run the filter, or \
                      its stats_matcher hides it"
                 ))

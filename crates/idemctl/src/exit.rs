@@ -14,14 +14,6 @@ pub enum Exit {
 }
 
 impl Exit {
-    pub fn because(self, message: impl std::fmt::Display) -> anyhow::Error {
-        match self {
-            Self::Refused => Failure::Refused.because(message),
-            Self::StoreFailed => Failure::Server.because(message),
-            _ => anyhow::anyhow!("{message}"),
-        }
-    }
-
     pub fn of(error: &anyhow::Error) -> Self {
         match Failure::of(error) {
             Some(Failure::Refused) => Self::Refused,

@@ -16,6 +16,7 @@ mod resources;
 mod settings;
 mod store;
 mod verify;
+mod wiring;
 
 use std::io::Read;
 use std::path::Path;

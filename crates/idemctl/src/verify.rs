@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use idempotency_core::config::NEVER_KEYED;
 use idempotency_core::model::{Headers, Response};
+use idempotency_ops::Failure;
 use idempotency_ops::http::{self, Client};
 use idempotency_ops::random;
 
@@ -78,11 +79,11 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
         harmless(&args.url)
     );
     if !args.yes && !ask(&question)? {
-        return Err(Exit::Refused.because("nothing was sent; answer y, or pass --yes"));
+        return Err(Failure::Refused.because("nothing was sent; answer y, or pass --yes"));
     }
     let send = || {
         let reply = client.send(&method, &headers, body.as_bytes(), 1 << 20);
-        reply.map_err(|error| Exit::StoreFailed.because(format!("{error:#}")))
+        reply.map_err(|error| Failure::Server.because(format!("{error:#}")))
     };
     let (first, second) = (send()?, send()?);
     let (protected, reason) = judge(&first, &second);

@@ -1,33 +1,22 @@
 //! `idemctl add`: the user's config, with the filter in it.
 
-mod addition;
 mod config;
-mod idle;
 mod kubernetes;
-mod logs;
 mod lookups;
-mod manager;
 mod namespaces;
-mod native;
-mod origin;
-mod parts;
-mod retries;
 mod rewire;
 mod settings;
 mod store;
 mod tls;
-mod trace;
-mod tunnel;
-mod update;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use idempotency_core::config::Module;
+use idempotency_ops::Failure;
 
 use crate::check::{Findings, Severity};
-use crate::envoy::File;
-use crate::envoy::message::Message;
+use crate::envoy::{File, Message};
 use crate::exit::Exit;
 use crate::output::Output;
 use settings::Object;
@@ -61,20 +50,29 @@ pub struct Args {
 
 impl Args {
     fn kind(&self) -> Module {
-        if self.native {
-            Module::Native
-        } else {
-            Module::Wasm
+        match self.native {
+            true => Module::Native,
+            false => Module::Wasm,
         }
     }
 
     fn module(&self) -> &str {
-        let built = if self.native {
-            "dist/libidempotency.so"
-        } else {
-            "dist/idempotency.wasm"
+        let built = match self.native {
+            true => "dist/libidempotency.so",
+            false => "dist/idempotency.wasm",
         };
         self.module.as_deref().unwrap_or(built)
+    }
+
+    /// `names` are all that `--listener` could give.
+    fn require_listeners(&self, names: &[String]) -> Result<()> {
+        match self.listener.iter().find(|name| !names.contains(name)) {
+            Some(unknown) => bail!(
+                "there is no listener {unknown}; there are: {}",
+                names.join(", ")
+            ),
+            None => Ok(()),
+        }
     }
 
     /// Writes the store into `settings`, and keeps the user's other Redis settings.
@@ -82,7 +80,7 @@ impl Args {
         match self.native {
             _ if self.store.memory => store::write_memory(settings),
             true => self.store.write_native(settings),
-            false => self.store.write(settings),
+            false => self.store.write_wasm(settings),
         }
     }
 }
@@ -94,17 +92,20 @@ pub fn run(args: &Args, output: Output) -> Result<Exit> {
         !args.module().ends_with(other),
         "--module is the .so with --native, and the .wasm without it"
     );
-    match file.documents.iter().any(|it| it.has("kind")) {
+    match file.documents.iter().any(|document| document.has("kind")) {
         true => kubernetes::run(args, &file, output)?,
         false => config::run(args, &file, output)?,
     }
     Ok(Exit::Done)
 }
 
-fn require_safety(found: &Findings) -> Result<()> {
-    eprint!("{found}");
-    match found.count(Severity::Error) {
+/// Prints what `check` says of the result, and fails if that has an error.
+fn require_safety(findings: &Findings) -> Result<()> {
+    // Standard error has no buffer, and there may be thousands of findings.
+    let text = findings.to_string();
+    eprint!("{text}");
+    match findings.count(Severity::Error) {
         0 => Ok(()),
-        _ => Err(Exit::Refused.because("the result would not be safe; nothing was printed")),
+        _ => Err(Failure::Refused.because("the result would not be safe; nothing was printed")),
     }
 }

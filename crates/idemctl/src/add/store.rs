@@ -4,13 +4,14 @@ use std::num::NonZeroU16;
 
 use anyhow::{Context, Result, ensure};
 use idempotency_core::config::Topology;
+use idempotency_ops::Failure;
 use serde_json::{Map, Value as Json, json};
 use serde_norway::Value;
 
-use super::parts::STORE;
 use super::tls;
-use crate::envoy::message::Message;
-use crate::exit::Exit;
+use crate::envoy::compare;
+use crate::wiring::tunnel::{self, STORE, Tunnel};
+use crate::wiring::yaml;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Store")]
@@ -28,12 +29,8 @@ pub struct Args {
     #[arg(requires = "primary")]
     sentinel: Vec<Address>,
     /// The name under which the Sentinels monitor the primary
-    #[arg(
-        long,
-        value_name = "NAME",
-        requires = "sentinel",
-        conflicts_with = "redis"
-    )]
+    #[arg(long, value_name = "NAME")]
+    #[arg(requires = "sentinel", conflicts_with = "redis")]
     primary: Option<String>,
     /// Keep records in Envoy's memory until it restarts. Safe for one Envoy only
     #[arg(long, conflicts_with = "servers")]
@@ -58,8 +55,8 @@ pub struct Args {
 }
 
 #[derive(Clone)]
-pub struct Address {
-    pub host: String,
+struct Address {
+    host: String,
     port: u16,
 }
 
@@ -74,22 +71,16 @@ impl Address {
         })
     }
 
-    pub fn is(&self, endpoint: &Value) -> bool {
-        endpoint.text("socket_address.address") == self.host
-            && endpoint.number("socket_address.port_value") == Some(self.port.into())
-    }
-
-    pub fn to_envoy(&self) -> Value {
-        let mut address = Value::Null;
-        address.set("socket_address.address", self.host.as_str());
-        address.set("socket_address.port_value", self.port);
-        address
+    fn to_envoy(&self) -> Value {
+        let Self { host, port } = self;
+        let address = "{socket_address: {address: $host, port_value: $port}}";
+        yaml!(address, host, port)
     }
 }
 
 impl Args {
     /// Empty if the store is not for `add` to set up.
-    pub fn addresses(&self) -> &[Address] {
+    fn addresses(&self) -> &[Address] {
         match self.sentinel.is_empty() {
             true => &self.redis,
             false => &self.sentinel,
@@ -104,12 +95,31 @@ impl Args {
         self.memory || self.names_redis()
     }
 
-    pub fn topology(&self) -> Topology {
+    fn topology(&self) -> Topology {
         match (self.redis_cluster, self.sentinel.is_empty()) {
             (true, _) => Topology::Cluster,
             (_, false) => Topology::Sentinel,
             _ => Topology::Single,
         }
+    }
+
+    /// Whether an endpoint's address is one that the options give.
+    pub fn names(&self, endpoint: &Value) -> bool {
+        let mut given = self.addresses().iter().map(Address::to_envoy);
+        given.any(|given| compare::missing(&given, endpoint, &[]).is_empty())
+    }
+
+    /// The Wasm module's way to this Redis. `code` says where the bridge gets the module.
+    pub fn tunnel(&self, code: Value) -> Tunnel {
+        let endpoint = |address| yaml!("{endpoint: {address: $address}}", address);
+        let addresses = self.addresses().iter().map(Address::to_envoy);
+        let mut tunnel = tunnel::write(self.topology(), code, addresses.map(endpoint).collect());
+        let hosts = Vec::from_iter(self.addresses().iter().map(|address| &*address.host));
+        self.tls.secure(&mut tunnel.seeds, &hosts);
+        if let Some(nodes) = &mut tunnel.nodes {
+            self.tls.secure_nodes(nodes);
+        }
+        tunnel
     }
 
     /// `store.redis`, which may have the user's other Redis settings.
@@ -120,34 +130,30 @@ impl Args {
         );
         let store = settings.entry("store").or_insert(json!({"redis": {}}));
         let redis = store.get_mut("redis").and_then(Json::as_object_mut);
-        let redis = redis.filter(|it| {
-            it.get("cluster").is_none_or(|name| name == STORE) && !it.contains_key("url")
+        let redis = redis.filter(|redis| {
+            redis.get("cluster").is_none_or(|name| name == STORE) && !redis.contains_key("url")
         });
-        if redis
-            .as_ref()
-            .is_some_and(|redis| redis.contains_key("unsharded"))
-        {
-            return Err(Exit::Refused
-                .because("remove `unsharded` from --config; the tunnel has no use for it"));
+        let redis = redis.context(
+            "give --redis or --sentinel, or another store in --config, not both; `store` can only \
+             be like {\"redis\": {\"replicas\": 1}}",
+        )?;
+        if redis.contains_key("unsharded") {
+            let cause = "remove `unsharded` from --config; the tunnel has no use for it";
+            return Err(Failure::Refused.because(cause));
         }
-        redis.with_context(|| {
-            format!(
-                "give --redis or --sentinel, or another store in --config, not both; `store` can \
-                 only be like {}",
-                json!({"redis": {"replicas": 1}})
-            )
-        })
+        Ok(redis)
     }
 
-    fn options(&self) -> Vec<(&'static str, Json)> {
-        let sentinel = self.primary.as_ref().map(|primary| {
-            let login = login(&self.sentinel_username, &self.sentinel_password_env);
-            Json::from_iter(login.chain([("primary", json!(primary))]))
-        });
-        login(&self.username, &self.password_env)
-            .chain(self.replicas.map(|count| ("replicas", json!(count))))
-            .chain(sentinel.map(|it| ("sentinel", it)))
-            .collect()
+    /// The settings that both modules have.
+    fn shared_settings(&self) -> Map<String, Json> {
+        let mut settings = login(&self.username, &self.password_env);
+        settings.extend(self.replicas.map(|count| ("replicas".into(), count.into())));
+        if let Some(primary) = &self.primary {
+            let mut sentinel = login(&self.sentinel_username, &self.sentinel_password_env);
+            sentinel.insert("primary".into(), json!(primary));
+            settings.insert("sentinel".into(), sentinel.into());
+        }
+        settings
     }
 
     pub fn write_native(&self, settings: &mut Map<String, Json>) -> Result<()> {
@@ -160,30 +166,29 @@ impl Args {
             [one] => url(one).into(),
             many => many.iter().map(url).collect(),
         };
-        let cluster = self.redis_cluster.then(|| ("topology", json!("cluster")));
-        let files = self.tls.files().map(|it| ("tls", it));
-        let all = [("url", urls)]
-            .into_iter()
-            .chain(cluster)
-            .chain(files)
-            .chain(self.options());
-        self.redis(settings)?
-            .extend(all.map(|(name, it)| (name.into(), it)));
+        let redis = self.redis(settings)?;
+        redis.insert("url".into(), urls);
+        if self.redis_cluster {
+            redis.insert("topology".into(), "cluster".into());
+        }
+        redis.extend(self.tls.files().map(|files| ("tls".into(), files)));
+        redis.extend(self.shared_settings());
         Ok(())
     }
 
-    pub fn write(&self, settings: &mut Map<String, Json>) -> Result<()> {
-        let (redis, options) = (self.redis(settings)?, self.options());
+    pub fn write_wasm(&self, settings: &mut Map<String, Json>) -> Result<()> {
+        let redis = self.redis(settings)?;
         redis.insert("cluster".into(), STORE.into());
         let topology = format!("{:?}", self.topology()).to_lowercase();
         let given = redis.insert("topology".into(), topology.as_str().into());
+        let given = given
+            .as_ref()
+            .map(|given| given.as_str().unwrap_or_default());
         ensure!(
-            given.is_none_or(|it| it
-                .as_str()
-                .is_some_and(|it| it.eq_ignore_ascii_case(&topology))),
+            given.is_none_or(|given| given.eq_ignore_ascii_case(&topology)),
             "the options give the topology {topology:?}, and --config another; see --redis-cluster and --sentinel"
         );
-        redis.extend(options.into_iter().map(|(name, it)| (name.into(), it)));
+        redis.extend(self.shared_settings());
         Ok(())
     }
 }
@@ -215,7 +220,7 @@ pub fn require_safeguards(wanted: &Map<String, Json>, present: &str) -> Result<(
     for name in ["replicas", "sentinel", "username", "password_env"] {
         let value = &wanted["redis"][name];
         if !value.is_null() && *value != present["store"]["redis"][name] {
-            return Err(Exit::Refused.because(format!(
+            return Err(Failure::Refused.because(format!(
                 "it has the filter already, without store.redis.{name} set to {value}; give \
                  --update to change it"
             )));
@@ -224,10 +229,9 @@ pub fn require_safeguards(wanted: &Map<String, Json>, present: &str) -> Result<(
     Ok(())
 }
 
-fn login<'a>(
-    username: &'a Option<String>,
-    variable: &'a Option<String>,
-) -> impl Iterator<Item = (&'static str, Json)> {
+fn login(username: &Option<String>, variable: &Option<String>) -> Map<String, Json> {
     let given = [("username", username), ("password_env", variable)].into_iter();
-    given.filter_map(|(name, value)| Some((name, json!(value.as_ref()?))))
+    given
+        .filter_map(|(name, value)| Some((name.into(), json!(value.as_ref()?))))
+        .collect()
 }

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use serde_norway::Value;
 
-use crate::envoy::message::Message;
+use crate::envoy::Message;
+use crate::wiring::yaml;
 
 const SYSTEM_CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 const CONTEXT: &str =
@@ -21,7 +22,7 @@ pub struct Args {
     tls_ca: Option<String>,
     /// The name in every server's certificate [default: the host that it is reached by]
     #[arg(long, value_name = "NAME", requires = "servers")]
-    pub tls_name: Option<String>,
+    tls_name: Option<String>,
     /// Where Envoy will find its PEM client certificate
     #[arg(long, value_name = "PATH", requires_all = ["servers", "tls_key"])]
     tls_cert: Option<String>,
@@ -43,10 +44,8 @@ impl Args {
             ("key", &self.tls_key),
             ("name", &self.tls_name),
         ];
-        let given: Vec<_> = files
-            .iter()
-            .filter_map(|it| Some((it.0, it.1.as_deref()?)))
-            .collect();
+        let given = files.map(|(name, path)| Some((name, path.as_deref()?)));
+        let given: Vec<_> = given.into_iter().flatten().collect();
         (!given.is_empty()).then(|| given.into_iter().collect())
     }
 
@@ -72,25 +71,32 @@ impl Args {
         // Envoy's default for upstream connections stops at TLS 1.2.
         common.set("tls_params.tls_maximum_protocol_version", "TLSv1_3");
         if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            let mut identity = Value::Null;
-            identity.set("certificate_chain.filename", certificate.as_str());
-            identity.set("private_key.filename", key.as_str());
-            common.list_mut("tls_certificates").push(identity);
+            let pair =
+                "{certificate_chain: {filename: $certificate}, private_key: {filename: $key}}";
+            common.push("tls_certificates", yaml!(pair, certificate, key));
         }
         let validation = common.at_mut("validation_context");
         let trusted = self.tls_ca.as_deref().unwrap_or(SYSTEM_CERTIFICATES);
         validation.set("trusted_ca.filename", trusted);
         for &name in names {
-            let mut matcher = Value::Null;
             let kind = if is_address(name) {
                 "IP_ADDRESS"
             } else {
                 "DNS"
             };
-            matcher.set("san_type", kind);
-            matcher.set("matcher.exact", name);
-            let matchers = validation.list_mut("match_typed_subject_alt_names");
-            matchers.push(matcher);
+            let matcher = yaml!("{san_type: $kind, matcher: {exact: $name}}", kind, name);
+            validation.push("match_typed_subject_alt_names", matcher);
+        }
+    }
+
+    /// For the cluster of the servers that a Sentinel or a node names.
+    pub fn secure_nodes(&self, nodes: &mut Value) {
+        self.secure(nodes, &[]);
+        if self.tls_name.is_some() {
+            // Otherwise the name that a node is announced by would replace the given one.
+            let resolver = nodes.at_mut("cluster_type.typed_config");
+            resolver.set("allow_insecure_cluster_options", true);
+            nodes.set("upstream_http_protocol_options.auto_sni", false);
         }
     }
 }
