@@ -49,7 +49,11 @@ pub async fn every_counter_moves_on_its_own_event(setup: Setup) {
     } else {
         "call_not_unary"
     };
-    assert_eq!(counters.never_moved(), [of_other_module]);
+    let mut never_moved = counters.never_moved();
+    // Only a bug moves this one, so the core's own tests cover it.
+    never_moved.retain(|name| *name != "illegal_transition");
+    assert_eq!(never_moved, [of_other_module]);
+    assert_eq!(stack.envoy.metric("illegal_transition").await, 0);
 }
 
 async fn runs_and_retries(stack: &Stack, counters: &mut Counters<'_>) {

@@ -197,8 +197,11 @@ impl Client {
             }
             let stuck = started.elapsed() > PATIENCE;
             assert!(!stuck, "operation {operation} is stuck at {answer}");
-            sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_millis(300));
+            // Waiting cures no mismatch; another token does.
+            if answer != MISMATCH {
+                sleep(pause).await;
+                pause = (pause * 2).min(Duration::from_millis(300));
+            }
         }
     }
 
