@@ -41,7 +41,12 @@ impl Fault {
 
     /// Returns the evidence.
     pub async fn strike(self, world: &mut World) -> String {
-        let (envoy, shard) = (fastrand::usize(..2), fastrand::usize(..3));
+        let (envoy, mut shard) = (fastrand::usize(..2), fastrand::usize(..3));
+        // A cluster will not vote twice on one primary within two node timeouts, so shards take turns.
+        if matches!(self, Fault::PlannedFailover) {
+            world.failovers += 1;
+            shard = world.failovers % 3;
+        }
         let (primary, replica) = roles(&world.redis, shard).await;
         match self {
             Fault::KillEnvoy => kill_envoy(world, envoy).await,

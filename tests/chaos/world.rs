@@ -18,6 +18,7 @@ pub struct World {
     pub redis: Redis,
     pub ledger: Arc<Ledger>,
     pub traffic: Arc<Traffic>,
+    pub failovers: usize,
     clients: JoinSet<()>,
 }
 
@@ -53,6 +54,7 @@ impl World {
             redis,
             ledger,
             traffic,
+            failovers: 0,
             clients,
         }
     }
