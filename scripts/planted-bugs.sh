@@ -54,16 +54,19 @@ tar -C "$root" --exclude=./target --exclude=./fuzz --exclude='./.*' --exclude=./
 catching_seeds=()
 
 short plant "a timeout releases the key" at-most-once exchange/ending.rs \
-  '(Responder::ProxyMaybeSent, _) => State::Unknown' '(Responder::ProxyMaybeSent, _) => State::Released'
+  'Responder::ProxyRetried, _) => State::Unknown' 'Responder::ProxyRetried, _) => State::Released'
 
 plant "the lease is never renewed" at-most-once exchange/permit.rs \
   'step.submit(self.id, self.renewal());' ''
 
 plant "a refused retry counts as nothing sent" at-most-once model/responder.rs \
-  'Some(1) | None if flags != 0' '_ if flags != 0'
+  '.given_retries(false)' '.given_retries(true)'
+
+plant "a twin's failed connections strand the key" reusable model/responder.rs \
+  'Self::ProxyRetried if are_safe =>' 'Self::ProxyRetried if are_safe && false =>'
 
 plant "a redirect goes unnoticed" at-most-once model/responder.rs \
-  '.any(is_count);' '.any(is_count) && false;'
+  '.any(is_count)' '.any(is_count) && false'
 
 plant "an origin without marks is believed" at-most-once exchange/phase/settlement.rs \
   'match result == OriginCheckResult::Reliable {' 'match result != OriginCheckResult::Unanswered {'

@@ -151,11 +151,9 @@ async fn a_guarded_request_with_no_twin_gets_a_503_that_frees_its_key() {
     frees_the_key_without_a_twin("--native").await;
 }
 
-#[support::tag(slow)]
-#[tokio::test]
-async fn a_detached_request_stays_free_while_every_host_is_down() {
-    let input = with_routes(json!([route("/", "connect-failure")]));
-    let added = idemctl("add - --memory").input(input.bootstrap.to_string());
+async fn stays_free_while_every_host_is_down(options: &str) {
+    let input = with_routes(json!([route("/", "5xx,connect-failure")]));
+    let added = idemctl(&format!("add - --memory {options}")).input(input.bootstrap.to_string());
     let port = free_port();
     let config = Config::from_yaml(&added.ok().out).upstream(port);
     let envoy = config.start().await;
@@ -164,6 +162,24 @@ async fn a_detached_request_stays_free_while_every_host_is_down() {
     assert_eq!(refusal.assert_fresh(503).header("retry-after"), Some("1"));
     let _service = Upstream::start_on(port);
     envoy.send(&request).await.assert_fresh(201);
+}
+
+#[support::tag(slow)]
+#[tokio::test]
+async fn a_detached_request_stays_free_while_every_host_is_down() {
+    stays_free_while_every_host_is_down("").await;
+}
+
+#[support::tag(slow)]
+#[tokio::test]
+async fn an_inline_request_stays_free_while_every_host_is_down() {
+    stays_free_while_every_host_is_down("--inline").await;
+}
+
+#[tokio::test]
+#[ignore = "needs the native module: make test-native"]
+async fn a_guarded_request_stays_free_while_every_host_is_down() {
+    stays_free_while_every_host_is_down("--native").await;
 }
 
 #[test]

@@ -100,6 +100,7 @@ const EXPECTED: [(&str, &[&str]); 18] = [
             "a second Envoy's retry",
             "a second Envoy's failed connection",
             "refused on retry",
+            "refused each time",
             "reset",
             "reset mid-response",
             "timeout",

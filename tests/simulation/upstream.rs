@@ -33,6 +33,8 @@ pub enum Fate {
     SecondEnvoy(&'static str),
     /// The service died of the first attempt, and refused the route's second.
     RefusedOnRetry,
+    /// Each attempt that a route's twin allowed was refused.
+    RefusedEachTime,
     Reset,
     ResetMidResponse,
     Timeout,
@@ -58,6 +60,7 @@ impl Fate {
             Self::NoCluster => "no cluster",
             Self::ConnectionRefused => "connection refused",
             Self::RefusedOnRetry => "refused on retry",
+            Self::RefusedEachTime => "refused each time",
             Self::RefusedAndRetriable => "refused, and retriable",
             Self::Reset | Self::ResetAndRetriable => "reset",
             Self::SecondEnvoy(RESET) => "a second Envoy's reset",
@@ -83,7 +86,10 @@ impl Fate {
             Self::Declares(_, "not-run") => 409,
             Self::Declares(..) => 502,
             Self::SecondEnvoy(NEVER_CONNECTED) => 503,
-            Self::NoCluster | Self::ConnectionRefused | Self::RefusedAndRetriable => {
+            Self::NoCluster
+            | Self::ConnectionRefused
+            | Self::RefusedAndRetriable
+            | Self::RefusedEachTime => {
                 return News::NothingSent;
             }
             _ => return News::NoAnswer,
@@ -103,6 +109,7 @@ impl Fate {
         match self {
             Self::ConnectionRefused | Self::RedirectedToNowhere => Some((503, "UF", 1 << 5, 1)),
             Self::RefusedOnRetry => Some((503, "UF", 1 << 5, 2)),
+            Self::RefusedEachTime => Some((503, "URX,UF", 1 << 15 | 1 << 5, 4)),
             Self::Reset => Some((503, "UC", 1 << 6, 1)),
             Self::RefusedAndRetriable => Some((503, "URX,UF", 1 << 15 | 1 << 5, 1)),
             Self::ResetAndRetriable => Some((503, "URX,UC", 1 << 15 | 1 << 6, 1)),
@@ -270,7 +277,11 @@ impl World {
             RefusedAndRetriable,
             RefusedAndRetriable,
             ResetAndRetriable,
-            RefusedOnRetry,
+            // Inline, `send_once` leaves only the retries that are safe.
+            match self.streams[request].routed && !operation.observed {
+                true => RefusedEachTime,
+                false => RefusedOnRetry,
+            },
             Reset,
             ResetMidResponse,
             Timeout,

@@ -92,7 +92,7 @@ pub fn state_after(policy: &Policy, responder: Responder, response: Option<&Resp
     };
     match (responder, by_status) {
         (Responder::ProxyNothingSent, _) => State::Released,
-        (Responder::ProxyMaybeSent, _) => State::Unknown,
+        (Responder::ProxyMaybeSent | Responder::ProxyRetried, _) => State::Unknown,
         (Responder::Declared(Outcome::Completed), _) if status >= 200 => State::Completed,
         (Responder::Declared(Outcome::Completed), state) => state,
         (Responder::Declared(Outcome::NotRun), _) => State::Released,

@@ -135,6 +135,11 @@ impl Exchange {
         matches!(self.phase, Phase::Running(_)) && !self.request.is_detached()
     }
 
+    /// Envoy was told not to retry it. Only a route's twin lifts that, for the retries that are safe.
+    pub fn is_sent_once(&self) -> bool {
+        self.request.policy.send_once
+    }
+
     pub fn is_guarded(&self) -> bool {
         matches!(&self.phase, Phase::Running(run) if run.guarded_until.is_some())
     }

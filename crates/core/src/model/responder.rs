@@ -28,13 +28,15 @@ const OUT_OF_RETRIES: (&[u8], u64) = (b"URX", 1 << 15);
 pub struct OriginMarks {
     /// Its route's retry policy would have tried again, had the origin let it.
     pub wanted_retry: bool,
-    /// The origin picks among weighted clusters anew, so only it knows where the request went.
+    /// The origin picks among weighted clusters anew, so only it knows where the request went. After
+    /// a redirect it names the target's cluster, which did not run the operation.
     pub cluster: Option<Text>,
 }
 
 impl OriginMarks {
     pub fn of(headers: &Headers) -> Self {
         let cluster = headers.all(PROXY_CLUSTER_HEADER).last();
+        let cluster = cluster.filter(|_| !was_redirected(headers));
         Self {
             wanted_retry: (headers.list(PROXY_FLAGS_HEADER)).any(|flag| flag == OUT_OF_RETRIES.0),
             cluster: (cluster.filter(|name| !matches!(*name, b"" | b"-"))).map(Text::new),
@@ -53,18 +55,19 @@ pub enum Responder {
     ProxyNothingSent,
     /// Envoy, which may have sent the request.
     ProxyMaybeSent,
+    /// Envoy, whose last attempt of several sent nothing. Its flags do not describe the others.
+    ProxyRetried,
 }
 
 impl Responder {
     /// Judges the reply to a callout, and removes the origin's marks from it.
     pub fn of_callout(headers: &mut Headers) -> Self {
         // A redirect resets the flags and the count of attempts.
-        let is_count = |count: &[u8]| !matches!(count, b"" | b"-" | b"0");
-        let redirected = headers.all(PROXY_REDIRECTS_HEADER).any(is_count);
+        let redirected = was_redirected(headers);
         let attempts = headers.number(PROXY_ATTEMPTS_HEADER);
         let responder = match headers.get(PROXY_FLAGS_HEADER) {
             Some(_) if redirected || attempts.is_none() => Self::ProxyMaybeSent,
-            Some(flags) => Self::of_local_reply(flag_bits(flags), attempts),
+            Some(flags) => Self::of_local_reply(flag_bits(flags), attempts).given_retries(false),
             // The callout client adds this to every reply that it did not make itself.
             None if headers.get("x-envoy-upstream-service-time").is_none() => Self::ProxyMaybeSent,
             None if redirected => Self::RedirectTarget,
@@ -91,17 +94,31 @@ impl Responder {
 
     /// Judges one of Envoy's own replies. It has no count of attempts before its router has run.
     pub fn of_local_reply(mut flags: u64, attempts: Option<u64>) -> Self {
-        if attempts == Some(1) {
+        if attempts.is_some() {
             flags &= !OUT_OF_RETRIES.1;
         }
         let harmless = NOTHING_SENT.iter().fold(0, |bits, known| bits | known.1);
         match attempts {
             Some(0) => Self::ProxyNothingSent,
-            // Flags describe only the last attempt, so they prove nothing after a retry.
-            Some(1) | None if flags != 0 && flags & !harmless == 0 => Self::ProxyNothingSent,
-            _ => Self::ProxyMaybeSent,
+            _ if flags == 0 || flags & !harmless != 0 => Self::ProxyMaybeSent,
+            Some(1) | None => Self::ProxyNothingSent,
+            Some(_) => Self::ProxyRetried,
         }
     }
+
+    /// `are_safe` if Envoy could retry only an attempt that had sent nothing.
+    pub fn given_retries(self, are_safe: bool) -> Self {
+        match self {
+            Self::ProxyRetried if are_safe => Self::ProxyNothingSent,
+            Self::ProxyRetried => Self::ProxyMaybeSent,
+            other => other,
+        }
+    }
+}
+
+fn was_redirected(headers: &Headers) -> bool {
+    let is_count = |count: &[u8]| !matches!(count, b"" | b"-" | b"0");
+    headers.all(PROXY_REDIRECTS_HEADER).any(is_count)
 }
 
 fn flag_bits(names: &[u8]) -> u64 {
@@ -164,6 +181,20 @@ mod tests {
             let mark = [(PROXY_REDIRECTS_HEADER, count)];
             assert_eq!(judge(&[&refused[..], &mark].concat()), own);
             assert_eq!(judge(&mark), services);
+        }
+    }
+
+    #[test]
+    fn a_redirects_target_is_not_the_service_that_ran_it() {
+        for (count, expected) in [("0", Some(Text::new(b"orders"))), ("1", None)] {
+            let marks = [
+                (PROXY_CLUSTER_HEADER, "orders"),
+                (PROXY_REDIRECTS_HEADER, count),
+            ];
+            assert_eq!(
+                OriginMarks::of(&marks.into_iter().collect()).cluster,
+                expected
+            );
         }
     }
 

@@ -97,6 +97,8 @@ impl ResponseTracker {
         if !self.watches && head.headers.get(OUTCOME_HEADER).is_some() {
             edit(OUTCOME_HEADER, None);
         }
+        let responder =
+            responder.given_retries(!self.watches && exchange.check(Exchange::is_sent_once));
         if let Some((name, value)) = responder.advice(&head).filter(|_| !self.watches) {
             edit(name, Some(value));
         }
