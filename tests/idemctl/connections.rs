@@ -114,3 +114,18 @@ async fn tls_checks_the_server_and_presents_a_client_certificate() {
         idemctl(&format!("list --redis 127.0.0.1:{port} {identity}")).fails(2, "rediss://");
     }
 }
+
+#[support::tag(slow)]
+#[tokio::test]
+async fn a_cluster_that_freezes_ends_the_command() {
+    let redis = Redis::cluster().start().await;
+    let id = "a".repeat(64);
+    redis.command::<()>(&["SET", &format!("idempotency:{id}"), "junk", "PX", "600000"]);
+    let release = idemctl(&format!("release {id} --redis {}", redis.url()));
+    let ran = release.agree_after(|| {
+        // By then it must ask again which shard has the key.
+        std::thread::sleep(std::time::Duration::from_millis(4500));
+        redis.nodes.iter().for_each(|node| node.process.pause());
+    });
+    assert_eq!(ran.code, 4, "{}", ran.err);
+}

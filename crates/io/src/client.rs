@@ -11,6 +11,8 @@ use redis::{Connection, ConnectionLike, RedisResult};
 use crate::{Servers, values};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Commands take turns, and on a slow link each large record needs time of its own.
+const PER_COMMAND: Millis = 2000;
 
 pub struct Client {
     servers: Servers,
@@ -52,7 +54,8 @@ impl Client {
         mut take: impl FnMut(RecordId, Answer),
     ) -> Result<(), String> {
         let ids: Vec<_> = commands.iter().map(|(id, _)| *id).collect();
-        let deadline = self.now() + TIMEOUT.as_millis() as Millis;
+        let deadline =
+            self.now() + TIMEOUT.as_millis() as Millis + PER_COMMAND * ids.len() as Millis;
         for (serial, (record, command)) in (0..).zip(commands) {
             let stream = None;
             store.submit(Operation {
@@ -77,7 +80,7 @@ impl Client {
             }
         }
         match has_failed {
-            true => Err(last_failure.unwrap_or("no server has the key's slot".into())),
+            true => Err(last_failure.unwrap_or("no server answered for the key in time".into())),
             false => Ok(()),
         }
     }
@@ -88,8 +91,9 @@ impl Client {
             store.on_reply(self.now(), serial, reply);
         } else {
             std::thread::sleep(Duration::from_millis(TICK));
-            store.on_tick(self.now());
         }
+        // Only this ends overdue commands while the store keeps asking where the primaries are.
+        store.on_tick(self.now());
     }
 
     fn carry(&mut self, to: &Destination, commands: &[RedisCommand]) -> StoreReply {

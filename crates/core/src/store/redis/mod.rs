@@ -137,6 +137,9 @@ impl RedisStore {
         while let Some(pending) = self.unrouted.pop_front_if(is_overdue) {
             self.outputs.push_back(pending.fail(StoreError::NotApplied));
         }
+        while let Some((_, pending)) = self.resting.pop_front_if(|(_, next)| is_overdue(next)) {
+            self.outputs.push_back(pending.fail(StoreError::NotApplied));
+        }
         for lane in self.lanes.values_mut() {
             while let Some(pending) = lane.queue.pop_overdue(now) {
                 self.outputs.push_back(pending.fail(StoreError::NotApplied));
