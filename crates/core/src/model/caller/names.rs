@@ -37,16 +37,14 @@ const CHANGING_ENDINGS: [&str; 14] = [
 ];
 
 /// A name with one of these holds a secret, whose value must never be stored.
-const SECRET_STEMS: [&str; 8] = [
-    "accesskey",
-    "apikey",
-    "authorization",
-    "cookie",
-    "credential",
-    "passw",
-    "secret",
-    "token",
+#[rustfmt::skip]
+const SECRET_STEMS: [&str; 11] = [
+    "accesskey", "apikey", "assertion", "authorization", "bearer", "cookie", "credential", "passw",
+    "secret", "sess", "token",
 ];
+
+/// So does one whose last word is one of these. `X-Auth-User` and `X-Key-Id` do not.
+const SECRET_ENDINGS: [&str; 5] = ["auth", "authentication", "jwt", "key", "sid"];
 
 pub fn is_credential(name: &[u8]) -> bool {
     let letters = letters(name);
@@ -55,7 +53,9 @@ pub fn is_credential(name: &[u8]) -> bool {
 }
 
 pub fn is_secret(name: &[u8]) -> bool {
-    has_stem(&letters(name), &SECRET_STEMS)
+    let last = words(name).next_back().unwrap_or_default();
+    let is_last = |ending: &&str| last.eq_ignore_ascii_case(ending.as_bytes());
+    has_stem(&letters(name), &SECRET_STEMS) || SECRET_ENDINGS.iter().any(is_last)
 }
 
 /// In lower case, so that `X-Api-Key`, `api_key` and `apiKey` read alike.
@@ -121,6 +121,19 @@ mod tests {
             .split_whitespace()
         {
             assert!(is_credential(name.as_bytes()), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_secret_is_told_from_an_id() {
+        for name in "X-Auth X-Auth-Key Ocp-Apim-Subscription-Key X-Session-Id X-User-Jwt \
+            Cf-Access-Jwt-Assertion X-Auth-Token"
+            .split_whitespace()
+        {
+            assert!(is_secret(name.as_bytes()), "{name}");
+        }
+        for name in ["X-Auth-User", "X-Customer", "X-Key-Id", "X-Jwt-Claim-Sub"] {
+            assert!(!is_secret(name.as_bytes()), "{name}");
         }
     }
 
