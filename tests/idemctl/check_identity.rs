@@ -191,3 +191,28 @@ fn the_native_module_gets_the_claims_unless_it_can_have_no_use_for_them() {
         assert_finds(without, &["error metadata-not-copied"][..is_needed.into()]);
     }
 }
+
+#[test]
+fn a_hidden_api_key_must_leave_a_name_that_counts() {
+    const MERGED: &[&str] = &["error caller-header-changed"];
+    let hiding = |client: &str| {
+        let forwarding = json!({"header": client, "hide_credentials": true});
+        let config = json!({"key_sources": [{"header": "X-API-Key"}], "forwarding": forwarding});
+        shipped().before_filter(http_filter("api_key_auth", "ApiKeyAuth", config))
+    };
+    let caller = |header: &str| json!({"caller": [{"header": header}]});
+    assert_finds(hiding("x-client"), MERGED);
+    assert_finds(hiding("x-client").settings(caller("x-api-key")), MERGED);
+    assert_finds(hiding("x-client").settings(caller("x-client")), &[]);
+    assert_finds(hiding("x-client-id"), &[]);
+}
+
+#[test]
+fn a_header_is_checked_when_it_is_named_as_a_property() {
+    let caller = json!({"caller": [{"property": ["request", "headers", "x-request-id"]}]});
+    let found = findings_in(&shipped().settings(caller).bootstrap.to_string());
+    assert!(
+        found.contains(&"error caller-header-changed".into()),
+        "{found:?}"
+    );
+}

@@ -8,7 +8,7 @@ use crate::check::{ORIGIN_DIFFERS, assert_finds, assert_names, findings_in};
 use crate::check_wiring::edit_first_filter;
 use crate::kubernetes::{OPTIONS, resources};
 use crate::support::{Config, Reply, Request, Upstream, unique};
-use crate::tool::idemctl;
+use crate::tool::{TempFile, idemctl};
 
 fn lookup(cluster: &str) -> Value {
     json!({"cluster": cluster, "path": "/outcomes/{run}"})
@@ -50,8 +50,20 @@ fn a_routes_weighted_clusters_are_one_service_unless_the_user_says_otherwise() {
     }
     let mut alone = lookup("service");
     alone["services"] = json!([]);
-    let added = add_with("--memory", json!({"lookup": alone}), &split(1));
+    let added = add_with("--memory --inline", json!({"lookup": alone}), &split(1));
     assert_eq!(Config::from_yaml(&added.out).setting("lookup"), alone);
+}
+
+#[test]
+fn a_lookup_must_not_answer_for_a_part_of_a_detached_route() {
+    let mut alone = lookup("service");
+    alone["services"] = json!([]);
+    let has_own_route = split(1).replace(r#""cluster":"refunds""#, r#""cluster":"canary""#);
+    for (lookup, input) in [(alone, split(1)), (lookup("service"), has_own_route)] {
+        let settings = TempFile::new(".json", json!({"lookup": lookup}).to_string());
+        let add = idemctl(&format!("add - --memory --config {settings}"));
+        add.input(input).fails(1, "lookup-misses-cluster");
+    }
 }
 
 #[tokio::test]
@@ -59,9 +71,10 @@ async fn the_origin_says_which_of_a_routes_clusters_had_the_run() {
     let (service, canary) = (Upstream::start(), Upstream::start());
     let mut alone = lookup("service");
     alone["services"] = json!([]);
-    let added = add_with("--memory", json!({"lookup": alone}), &split(canary.port));
+    // `check` would fail this, but it cannot see routes that a control plane sends.
+    let added = add_with("--memory", json!({}), &split(canary.port));
     let config = Config::from_yaml(&added.out).upstream(service.port);
-    let envoy = config.start().await;
+    let envoy = config.settings(json!({"lookup": alone})).start().await;
     service.handle(|seen| match seen.target.starts_with("/outcomes/") {
         true => Reply::status(200).header("idempotency-outcome", "not-run"),
         false => Reply::status(500),
@@ -98,7 +111,9 @@ fn a_released_origin_passes_until_a_lookup_needs_its_mark_and_an_update_complete
     assert_finds(released.clone(), &[]);
     let elsewhere = json!([{"match": {"path": "/refunds"}, "lookup": lookup("refunds")}]);
     assert_finds(released.clone().settings(json!({"routes": elsewhere})), &[]);
-    let asking = released.settings(json!({"lookup": lookup("service")}));
+    let mut of_both = lookup("service");
+    of_both["services"] = json!(["canary"]);
+    let asking = released.settings(json!({"lookup": of_both}));
     assert_names(asking.clone(), ORIGIN_DIFFERS, "idempotency-proxy-cluster");
 
     let old = asking

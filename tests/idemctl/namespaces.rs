@@ -212,3 +212,18 @@ fn a_static_listener_agrees_with_the_file_of_listeners() {
         ["default", "idempotency-pay"]
     );
 }
+
+#[test]
+fn two_clusters_with_one_endpoint_are_one_service() {
+    let routes: [(&str, &[&str]); 3] = [
+        ("web", &["orders"]),
+        ("pay", &["billing"]),
+        ("app", &["secure"]),
+    ];
+    let added = add(
+        "--memory",
+        &text(&listeners(&routes).cluster("secure", 8080)),
+    );
+    assert_eq!(namespaces(&added), APART);
+    assert_eq!(crate::check::findings_in(&added), [""; 0]);
+}

@@ -33,16 +33,20 @@ pub fn name_services(
     notes
 }
 
-/// The same, where one service is the clusters that share a route of this connection manager.
+/// The same, for the clusters that get requests only from routes that they share with the lookup's.
+/// One with a route of its own may be another service.
 pub fn name_weighted(settings: &mut Object, manager: &Value) -> BTreeSet<String> {
-    let mut sharing = HashMap::<_, BTreeSet<String>>::new();
+    let mut always_with = HashMap::<&str, Vec<&str>>::new();
     for clusters in routes::with_calls(manager).map(|route| route.clusters()) {
         for name in &clusters {
-            let others = sharing.entry(*name).or_default();
-            others.extend(clusters.iter().map(|other| other.to_string()));
+            let others = always_with.entry(name).or_insert_with(|| clusters.clone());
+            others.retain(|other| clusters.contains(other));
         }
     }
     name_services(settings, |cluster| {
-        sharing.get(cluster).cloned().unwrap_or_default()
+        let sharing = always_with
+            .iter()
+            .filter(|(_, others)| others.contains(&cluster));
+        sharing.map(|(name, _)| name.to_string()).collect()
     })
 }

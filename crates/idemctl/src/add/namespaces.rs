@@ -12,7 +12,7 @@ use idempotency_ops::Failure;
 use serde_norway::Value;
 
 use super::settings::{self, DEFAULT_NAMESPACE};
-use crate::envoy::clusters::AGGREGATED;
+use crate::envoy::clusters::{self, AGGREGATED};
 use crate::envoy::{self, Bootstrap, LISTENERS, MANAGER, Message, Plugin, listeners, routes};
 
 /// Leaves room in a namespace for its prefix and a number.
@@ -26,7 +26,10 @@ pub struct Namespaces(BTreeMap<String, BTreeSet<String>>);
 #[derive(Default)]
 struct Group<'a> {
     listeners: Vec<&'a Value>,
+    /// Its clusters' names.
     services: BTreeSet<&'a str>,
+    /// Those, and the clusters' destinations.
+    links: BTreeSet<String>,
     /// Its routes cannot be seen, or let a request choose, so it may share a service with any.
     reaches_any: bool,
 }
@@ -115,8 +118,8 @@ fn groups<'a>(bootstrap: &Bootstrap<'a>, chosen: &[String]) -> Vec<Group<'a>> {
     let are_all_linked = alone.iter().any(|group| group.reaches_any);
     let mut users = HashMap::<_, Vec<_>>::new();
     for (index, group) in alone.iter().enumerate() {
-        for service in &group.services {
-            users.entry(*service).or_default().push(index);
+        for link in &group.links {
+            users.entry(link).or_default().push(index);
         }
     }
     let (mut groups, mut ungrouped) = (Vec::new(), BTreeSet::from_iter(0..alone.len()));
@@ -126,8 +129,10 @@ fn groups<'a>(bootstrap: &Bootstrap<'a>, chosen: &[String]) -> Vec<Group<'a>> {
         linked.extend(ungrouped.iter().take_while(|_| are_all_linked));
         while let Some(index) = linked.pop() {
             if ungrouped.remove(&index) {
-                let services = &alone[index].services;
-                let sharing = services.iter().filter_map(|name| users.remove(name));
+                let Group {
+                    services, links, ..
+                } = &alone[index];
+                let sharing = links.iter().filter_map(|link| users.remove(link));
                 linked.extend(sharing.flatten());
                 group.services.extend(services);
                 group.listeners.extend(&alone[index].listeners);
@@ -150,9 +155,11 @@ impl<'a> Group<'a> {
         let mut unvisited = group.follow(listener);
         while let Some(name) = unvisited.pop() {
             let is_new = group.services.insert(name);
+            group.links.insert(name.into());
             let Some(cluster) = bootstrap.cluster(name).filter(|_| is_new) else {
                 continue;
             };
+            group.links.extend(clusters::destinations(cluster));
             unvisited.extend(cluster.list(AGGREGATED).iter().filter_map(Value::as_str));
             let behind = bootstrap.listener_behind(name);
             if let Some(hop) = behind.filter(|hop| !is_entrance(hop)) {

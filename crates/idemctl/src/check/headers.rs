@@ -92,10 +92,7 @@ fn check(way_in: &WayIn, settings: &Settings, place: &Place) {
         let headers = policy.key_rule.headers();
         keys.extend(headers.map(|header| (header, policy.require_key)));
     }
-    let callers = settings.caller_sources().filter_map(|source| match source {
-        CallerSource::Header(header) => Some(header),
-        _ => None,
-    });
+    let callers = settings.caller_sources().filter_map(CallerSource::header);
     for (header, is_required) in keys {
         for (effect, fix) in way_in.harms_to_key(header, is_required) {
             let problem = format!("the key is in {header}, but {effect}, so a retry can run");

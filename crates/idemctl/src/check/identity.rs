@@ -7,8 +7,8 @@ use serde_norway::Value;
 
 use super::finding::Place;
 use super::site::FilterSite;
-use crate::envoy::Message;
 use crate::envoy::filters::{self, JWT_AUTHN};
+use crate::envoy::{Message, TABLE};
 use crate::settings::Settings;
 
 const UNVERIFIED: &str = "jwt-not-verified";
@@ -27,6 +27,7 @@ struct Provider<'a> {
 
 pub fn check(site: &FilterSite) {
     injected_credentials(site);
+    hidden_api_keys(site);
     let is_renamed = (site.before.iter()).any(|filter| filter.text("name") == "idempotency_claims");
     let mut providers = Vec::new();
     let entries = site.before.iter();
@@ -115,6 +116,35 @@ fn injected_credentials(site: &FilterSite) {
             "credential_injector gives every request the same Authorization, so all users are one caller",
             "set `caller` to a claim or another header",
         );
+    }
+}
+
+/// With `hide_credentials`, all that is left of an API key is the header that names its client.
+fn hidden_api_keys(site: &FilterSite) {
+    let of_routes = site.manager.at(TABLE).find_all(".ApiKeyAuthPerRoute");
+    let filters = site
+        .before
+        .iter()
+        .flat_map(|entry| entry.find_all(".ApiKeyAuth"));
+    for filter in filters.chain(of_routes) {
+        let client = filter.text("forwarding.header").to_lowercase();
+        let is_hidden = |source: &CallerSource| {
+            let mut headers = filter.each("key_sources.header").filter_map(Value::as_str);
+            headers.any(|header| source.header() == Some(&header.to_lowercase()))
+        };
+        let merges_users = |policy: &Policy| {
+            let loses_all =
+                (policy.caller.iter()).any(|all| !all.is_empty() && all.iter().all(is_hidden));
+            (loses_all || names_nobody(policy.caller.as_ref()))
+                && !names::is_credential(client.as_bytes())
+        };
+        if filter.flag("forwarding.hide_credentials") && site.settings.active().any(merges_users) {
+            site.place.error(
+                "caller-header-changed",
+                "api_key_auth hides the key, so all of its clients are one caller",
+                "name its forwarding.header in `caller`",
+            );
+        }
     }
 }
 

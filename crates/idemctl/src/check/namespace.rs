@@ -26,7 +26,11 @@ pub fn check(sites: &[FilterSite]) {
         .iter()
         .filter(|site| site.settings.active().next().is_some())
     {
-        let services = routes::services(site.manager);
+        let names = routes::services(site.manager).into_iter().map(String::from);
+        let known = site.bootstrap.services(site.manager).into_iter();
+        let services: BTreeSet<_> = names
+            .chain(known.flat_map(clusters::destinations))
+            .collect();
         if !services.is_empty() {
             let (first, earlier) = homes
                 .entry(home(site))

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use idempotency_core::config::Policy;
-use idempotency_core::model::{PROXY_CLUSTER_HEADER, PROXY_REDIRECTS_HEADER};
+use idempotency_core::model::{PROXY_CLUSTER_HEADER, PROXY_REDIRECTS_HEADER, Text};
 use serde_norway::Value;
 
 use super::finding::Place;
@@ -127,6 +127,7 @@ impl<'a> Origin<'a> {
         if !self.cluster.has(ASSUMED) {
             ORIGIN.check_options(hop.options(), self.cluster, &self.place);
         }
+        self.partial_lookups();
         let asks = |policy: &Policy| policy.lookup.is_some() && origin_of(policy) == Some(name);
         let may_need_mark = !self.manager.has(TABLE) && self.settings.active().any(asks);
         if may_need_mark && !origin::marks_cluster(&found) {
@@ -136,6 +137,31 @@ impl<'a> Origin<'a> {
                 "run `idemctl add --update`",
             );
             self.place.warn("not-checked", problem, fix);
+        }
+    }
+
+    /// A run whose origin never answers has no mark, so its record names the public listener's pick
+    /// of a route's clusters. A lookup must therefore answer for all of them, or for none.
+    fn partial_lookups(&self) {
+        for (route, policies) in &self.routes {
+            for lookup in policies.iter().filter_map(|policy| policy.lookup.as_ref()) {
+                let is_covered = |name: &&str| lookup.answers_for(&Text::new(name.as_bytes()));
+                let (covered, missed): (Vec<_>, Vec<_>) =
+                    route.clusters().into_iter().partition(is_covered);
+                if !covered.is_empty() && !missed.is_empty() {
+                    self.place.error(
+                        "lookup-misses-cluster",
+                        format!(
+                            "{} also leads to {}, whose runs the lookup in {} could deny",
+                            route.label(),
+                            missed.join(", "),
+                            lookup.cluster
+                        ),
+                        "if they share their run ids, list them in lookup.services; if not, give \
+                         the route \"lookup\": null or \"forward\": null",
+                    );
+                }
+            }
         }
     }
 

@@ -17,6 +17,20 @@ pub fn endpoints(cluster: &Value) -> impl Iterator<Item = &Value> {
     cluster.each("load_assignment.endpoints.lb_endpoints.endpoint.address")
 }
 
+/// Where it sends requests. Two clusters with a destination in common lead to one service.
+pub fn destinations(cluster: &Value) -> impl Iterator<Item = String> {
+    let sockets = endpoints(cluster).filter_map(|address| {
+        let host = address.text("socket_address.address").to_lowercase();
+        Some(format!(
+            "{host}:{}",
+            address.number("socket_address.port_value")?
+        ))
+    });
+    // Without a `service_name`, its endpoints are discovered under the cluster's own name.
+    let discovered = cluster.at("eds_cluster_config.service_name").as_str();
+    sockets.chain(discovered.map(String::from))
+}
+
 /// The name of the internal listener that a cluster leads to.
 pub fn internal_target(cluster: &Value) -> Option<&str> {
     endpoints(cluster).find_map(|address| address.at(INTERNAL_NAME).as_str())
