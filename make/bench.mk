@@ -1,6 +1,6 @@
 # make bench [SCENARIOS="fresh replay*"] [COMPARE="a.wasm b.wasm"]; see bench/README.md.
 # The short form of `test-bench`. All of them take five minutes, even at a second each.
-SAMPLE_SCENARIOS := costs fresh unkeyed fresh-cluster replicas-1ms replay-fastify native-fresh-fastapi native-replay-http2
+SAMPLE_SCENARIOS := costs fresh replay-fastify native-replay-http2
 SCENARIOS ?= $(if $(IS_SHORT),$(SAMPLE_SCENARIOS),all)
 COMPARE ?=
 ROUNDS ?= 5
