@@ -14,11 +14,6 @@ for number = ARGV[2], ARGV[2] + 99999 do
   redis.call('SET', 'idempotency:' .. hash .. hash:sub(1, 24), ARGV[1], 'PX', 86400000)
 end
 """
-DELETE_SHORTER = """
-for _, key in ipairs(redis.call('KEYS', '*')) do
-  if redis.call('STRLEN', key) < tonumber(ARGV[1]) then redis.call('DEL', key) end
-end
-"""
 
 
 @dataclass
@@ -66,10 +61,15 @@ def _stored_bytes(load: Load) -> tuple[float, float]:
     before = _memory(store)
     load.send([0.0] * count, connections=16)
     with_reservations = _memory(store)
-    store.redis("EVAL", DELETE_SHORTER, 0, SMALL_BODY)
+    # Not by a script, whose garbage Redis would count as used memory.
+    keys = store.redis("KEYS", "*")
+    entries = zip(keys, store.redis("MGET", *keys), strict=True)
+    store.redis("DEL", *(key for key, value in entries if len(value) < SMALL_BODY))
     if store.redis("DBSIZE") != count:
         raise BenchError(f"{count} keys left {store.redis('DBSIZE')} records")
     without = _memory(store)
+    if not before < without < with_reservations:
+        raise BenchError("Redis's used memory did not follow its keys")
     return (without - before) / count, (with_reservations - without) / count
 
 
