@@ -294,7 +294,8 @@ class Case(unittest.TestCase):
         self.assertEqual((retry.status, retry.is_replay, runs(name)), (201, True, 1))
 
     def assert_keeps_apart(self, one, same, other):
-        name = fresh()
+        # A whole UUID would name one operation, unless both callers were known.
+        name = f"order-{fresh()[:12]}"
         first = one.send(name)
         self.assertEqual(same.send(name), replace(first, is_replay=True))
         second = other.send(name)
