@@ -90,10 +90,18 @@ pub async fn hand_over(store: &mut Replicated, handover: Handover) -> Moments {
         (Handover::Coordinated, Topology::Cluster) => {
             // A node stands for election only once in four node timeouts.
             sleep(4 * SHORT_NODE_TIMEOUT).await;
-            elect(nodes, &nodes[new], || {
-                nodes[new].command::<()>(&["CLUSTER", "FAILOVER"]);
-            })
-            .await;
+            // The shorter timeout can make the cluster look down for a moment, and then it gives up.
+            let keep_asking = async {
+                loop {
+                    nodes[new].command::<()>(&["CLUSTER", "FAILOVER"]);
+                    sleep(5 * SHORT_NODE_TIMEOUT).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = elect(nodes, &nodes[new], || {}) => {}
+                () = keep_asking => {}
+            }
             promoted = Instant::now();
         }
         (Handover::Coordinated, _) => {

@@ -93,10 +93,13 @@ impl World {
         if ticket.stream.is_none() {
             self.coverage.reach("store", "background write");
         }
+        let is_sent = !self.history.requests[request].sent.is_empty();
         let calls = &mut self.history.requests[request].calls;
         let call = calls.len();
         let kind = match (&operation.command, stamp.map(|stamp| stamp.state)) {
             _ if ticket.stream.is_none() => CallKind::Background,
+            // After a slow claim, the first renewal can leave in the same instant as the request.
+            (_, Some(State::Running | State::Reserved)) if is_sent => CallKind::Renewal,
             (_, Some(State::Reserved)) => CallKind::Reservation,
             // It makes a redirect last longer.
             (Command::Swap(_, Some(_)), Some(State::Completed | State::NotKept))

@@ -144,8 +144,10 @@ pub struct CallLog {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CallKind {
-    /// Any that decides whether the request may run, or renews its lease.
+    /// Any that decides whether the request may run.
     Claim,
+    /// Of its lease or its reservation, once it has been sent.
+    Renewal,
     /// A write of a random key's reservation, which may go beside a claim.
     Reservation,
     LastWrite,

@@ -67,7 +67,8 @@ fn check_request(history: &History, request: &RequestLog) -> Result<(), String> 
     let awaited = request
         .calls
         .iter()
-        .filter(|call| call.kind != CallKind::Background && call.issued_at <= closed_at);
+        .filter(|call| !matches!(call.kind, CallKind::Background | CallKind::Renewal))
+        .filter(|call| call.issued_at <= closed_at);
     let is_last_write = |call: &&CallLog| call.kind == CallKind::LastWrite;
     let wait = if worker.settings.waits {
         worker.true_span(MAX_WAIT)
