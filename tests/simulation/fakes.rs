@@ -1,23 +1,12 @@
 //! The parts of a pretend host that both simulations and the core's stories need.
 
-use idempotency_core::store::memory::SharedData;
+#[path = "../stores/no_shared_data.rs"]
+mod no_shared_data;
+
 use idempotency_core::store::redis::RedisValue;
-use idempotency_core::store::{Answer, Command, StoreError};
+use idempotency_core::store::{Answer, Command};
 
-/// Shared data for a worker whose store is Redis.
-pub struct NoSharedData;
-
-impl SharedData for NoSharedData {
-    type Version = ();
-
-    fn get(&self, _: &str) -> Result<(Vec<u8>, ()), StoreError> {
-        unreachable!("only the memory store reads shared data")
-    }
-
-    fn set(&self, _: &str, _: &[u8], (): ()) -> Result<bool, StoreError> {
-        unreachable!("only the memory store writes shared data")
-    }
-}
+pub use no_shared_data::NoSharedData;
 
 /// What Redis replies when a command has this answer. `tests/stores` checks the real replies.
 pub fn redis_reply(command: &Command, answer: Answer) -> RedisValue {
