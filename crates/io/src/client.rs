@@ -46,7 +46,7 @@ impl Client {
     }
 
     /// Has `store` route and confirm these commands, as it does in the filter. Each answer goes to
-    /// `take` as it comes. The error is a line about the first command that failed.
+    /// `take` as it comes. The error is a line about the last call that failed.
     pub fn run(
         &mut self,
         store: &mut RedisStore,
