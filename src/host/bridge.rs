@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use proxy_wasm::traits::{Context, StreamContext};
-use proxy_wasm::types::{Action, BufferType, StreamType};
-
-use super::abi;
+use super::abi::{self, Action, BufferType, LogLevel, StreamType};
 use crate::wire::bridge::{Bridge, Framing};
 use crate::wire::resp::Malformed;
 
@@ -32,26 +29,23 @@ impl BridgeConnection {
         }
         abi::replace_front(buffer, size, b"");
         if !std::mem::replace(&mut self.broken, true) {
-            log::warn!(
-                "closing a bridge connection that broke its framing; the bridge takes only the filter's HTTP/1.1 callouts, and `idemctl check` tests its wiring"
+            abi::log(
+                LogLevel::Warn,
+                "closing a bridge connection that broke its framing; the bridge takes only the filter's HTTP/1.1 callouts, and `idemctl check` tests its wiring",
             );
             abi::close(StreamType::Downstream);
         }
         Action::Pause
     }
-}
 
-impl Context for BridgeConnection {}
-
-impl StreamContext for BridgeConnection {
-    fn on_downstream_data(&mut self, size: usize, _: bool) -> Action {
+    pub fn on_commands(&mut self, size: usize) -> Action {
         let buffer = BufferType::DownstreamData;
         let front = abi::buffer(buffer, 0, size.min(self.bridge.bytes_wanted()));
         let framing = self.bridge.on_request(&front, size);
         self.pass(framing, buffer, size)
     }
 
-    fn on_upstream_data(&mut self, size: usize, _: bool) -> Action {
+    pub fn on_replies(&mut self, size: usize) -> Action {
         let buffer = BufferType::UpstreamData;
         let read = |range: Range<usize>| abi::buffer(buffer, range.start, range.len());
         let framing = self.bridge.on_replies(size, read);

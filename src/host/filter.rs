@@ -7,13 +7,12 @@ use std::sync::Arc;
 
 use idempotency_core::model::{Response, StreamId};
 use idempotency_core::{Admission, Chunk, Exclusive, Flow, Progress, SMALL_CHUNK};
-use proxy_wasm::traits::{Context, HttpContext};
-use proxy_wasm::types::{Action, BufferType, MapType, StreamType};
 
+use super::abi::{self, Action, BufferType, MapType, StreamType};
 use super::driver::Driver;
 use super::handover::{BODY_RECIPIENT, BodyRecipient, READER_MARK};
 use super::properties::{StreamProperties, responder, responder_at_close};
-use super::{abi, reply};
+use super::reply;
 
 pub struct Filter {
     context: u32,
@@ -70,15 +69,15 @@ impl Filter {
         context: u32,
         end: bool,
     ) -> Option<(Action, Option<KeyedRequest>)> {
-        if !driver.may_be_keyed() {
+        // One call for them all is quicker than one for each name that matters.
+        let headers = abi::headers(MapType::HttpRequestHeaders)?;
+        if !driver.may_be_keyed(&headers) {
             return Some((Action::Continue, None));
         }
-        let headers = abi::headers(MapType::HttpRequestHeaders)?;
         let (now, id) = (driver.now(), context.into());
         let declared = headers.number("content-length");
         let admission =
             (driver.worker).on_request(now, id, headers, !end, &StreamProperties::default());
-        driver.expects_key = admission != Admission::Pass;
         driver.leave_stream(context);
         let mut stream = KeyedRequest {
             id,
@@ -150,8 +149,8 @@ fn action(flow: Flow) -> Action {
     }
 }
 
-impl Context for Filter {
-    fn on_done(&mut self) -> bool {
+impl Drop for Filter {
+    fn drop(&mut self) {
         let context = self.context;
         if let Some(KeyedRequest { id, inline, .. }) = self.stream.take() {
             // Only now can the stream's properties be read. If the driver is busy, they go unread.
@@ -171,12 +170,11 @@ impl Context for Filter {
                 driver.leave_stream(context);
             });
         }
-        true
     }
 }
 
-impl HttpContext for Filter {
-    fn on_http_request_headers(&mut self, _: usize, end: bool) -> Action {
+impl Filter {
+    pub fn on_request_headers(&mut self, end: bool) -> Action {
         let admitted = (self.driver).ask(|driver| Self::admit(driver, self.context, end));
         let Some((action, stream)) = admitted.flatten() else {
             return fail_closed();
@@ -185,7 +183,7 @@ impl HttpContext for Filter {
         action
     }
 
-    fn on_http_request_body(&mut self, size: usize, end: bool) -> Action {
+    pub fn on_request_body(&mut self, size: usize, end: bool) -> Action {
         self.drive(|stream, driver| {
             if driver.worker.progress(stream.id) == Progress::GoneOn {
                 stream.missed_bytes |= !stream.report_body(driver, 0..size, end);
@@ -201,18 +199,23 @@ impl HttpContext for Filter {
             if !stream.report_body(driver, stream.reported..size, end) {
                 return fail_closed();
             }
-            // Envoy's copy is needed only to route the request, and counts toward its limit.
+            // Envoy's copy is needed only to route the request, and counts toward its limit. After a
+            // pause, so does the next piece, before this filter sees it.
             let routed = stream.inline && driver.worker.progress(stream.id) == Progress::Held;
             let is_whole = end || stream.declared == Some(size as u64);
             let keep = routed || (is_whole && size <= SMALL_CHUNK);
             let emptied = !keep && abi::replace_front(BufferType::HttpRequestBody, size, b"");
             stream.reported = if emptied { 0 } else { size };
-            Action::Pause
+            if emptied {
+                Action::Discard
+            } else {
+                Action::Pause
+            }
         })
     }
 
     /// With trailers, no body callback is marked as the last.
-    fn on_http_request_trailers(&mut self, _: usize) -> Action {
+    pub fn on_request_trailers(&mut self) -> Action {
         self.drive(|stream, driver| {
             stream.report_body(driver, 0..0, true);
             match driver.worker.progress(stream.id) {
@@ -222,7 +225,7 @@ impl HttpContext for Filter {
         })
     }
 
-    fn on_http_response_headers(&mut self, _: usize, end: bool) -> Action {
+    pub fn on_response_headers(&mut self, end: bool) -> Action {
         self.drive(|stream, driver| {
             if let Some((mut response, is_local)) = driver.replies.remove(&stream.id) {
                 if is_local {
@@ -247,7 +250,7 @@ impl HttpContext for Filter {
         })
     }
 
-    fn on_http_response_body(&mut self, size: usize, end: bool) -> Action {
+    pub fn on_response_body(&mut self, size: usize, end: bool) -> Action {
         self.drive(|stream, driver| {
             let mut chunk = ResponseChunk(size);
             if let Some(body) = &mut stream.reply {
@@ -263,7 +266,7 @@ impl HttpContext for Filter {
         })
     }
 
-    fn on_http_response_trailers(&mut self, _: usize) -> Action {
+    pub fn on_response_trailers(&mut self) -> Action {
         self.drive(|stream, driver| {
             let now = driver.now();
             let read = || abi::headers(MapType::HttpResponseTrailers).unwrap_or_default();

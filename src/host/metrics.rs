@@ -1,11 +1,10 @@
 //! Envoy stats. Changes are gathered, and sent once for each callback.
 
-use proxy_wasm::hostcalls;
-use proxy_wasm::types::MetricType;
-
 use idempotency_core::config::Config;
-use idempotency_core::metric_names::{MetricIds, MetricKind};
+use idempotency_core::metric_names::MetricIds;
 use idempotency_core::{Counter, Load, Tally};
+
+use super::abi;
 
 pub struct Metrics {
     pub ids: MetricIds<u32>,
@@ -14,26 +13,10 @@ pub struct Metrics {
     sent_load: Load,
 }
 
-fn define(kind: MetricKind, name: &str) -> Option<u32> {
-    let kind = match kind {
-        MetricKind::Counter => MetricType::Counter,
-        MetricKind::Gauge => MetricType::Gauge,
-        MetricKind::Histogram => MetricType::Histogram,
-    };
-    hostcalls::define_metric(kind, name).ok()
-}
-
-/// Sets a gauge, or adds a value to a histogram.
-pub fn record(id: Option<u32>, value: u64) {
-    if let Some(id) = id {
-        let _ = hostcalls::record_metric(id, value);
-    }
-}
-
 impl Metrics {
     pub fn new(config: &Config) -> Self {
         Self {
-            ids: MetricIds::define(config, define),
+            ids: MetricIds::define(config, abi::define_metric),
             unsent: Vec::new(),
             sent_load: Load::default(),
         }
@@ -57,7 +40,7 @@ impl Metrics {
             }
         }
         for (id, change) in self.unsent.drain(..) {
-            let _ = hostcalls::increment_metric(id, change);
+            abi::add_to_metric(id, change);
         }
     }
 }

@@ -1,12 +1,9 @@
 //! The `reader` role. A filter that has paused headers gets no body callbacks, but the one before
 //! it does. The reader never pauses, so without it a request can stall but not leak.
 
-use proxy_wasm::hostcalls;
-use proxy_wasm::traits::{Context, HttpContext};
-use proxy_wasm::types::{Action, BufferType};
 use serde_bytes::Bytes;
 
-use super::abi;
+use super::abi::{self, Action, BufferType};
 use super::handover::{BODY_RECIPIENT, BodyMessage, BodyRecipient, READER_MARK, local_filter};
 
 pub struct BodyReader {
@@ -47,25 +44,21 @@ impl BodyReader {
                 end,
             };
             let bytes = postcard::to_stdvec(&message).ok()?;
-            hostcalls::enqueue_shared_queue(to.queue, Some(&bytes)).ok()
+            abi::enqueue(to.queue, &bytes).then_some(())
         });
         if sent.is_none() {
             self.recipient = Some(None);
         }
     }
-}
 
-impl Context for BodyReader {}
-
-impl HttpContext for BodyReader {
-    fn on_http_request_headers(&mut self, _: usize, end: bool) -> Action {
+    pub fn on_request_headers(end: bool) -> Action {
         if !end {
             abi::set_filter_state(READER_MARK, b"1");
         }
         Action::Continue
     }
 
-    fn on_http_request_body(&mut self, size: usize, end: bool) -> Action {
+    pub fn on_request_body(&mut self, size: usize, end: bool) -> Action {
         if let Some(to) = self.recipient() {
             if to.is_wanted {
                 let chunk = abi::buffer(BufferType::HttpRequestBody, 0, size);
@@ -79,7 +72,7 @@ impl HttpContext for BodyReader {
         Action::Continue
     }
 
-    fn on_http_request_trailers(&mut self, _: usize) -> Action {
+    pub fn on_request_trailers(&mut self) -> Action {
         if let Some(to) = self.recipient() {
             self.send(to, Some(Vec::new()), true);
         }

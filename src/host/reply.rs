@@ -1,9 +1,8 @@
 //! Turns the head of Envoy's local reply into exactly the one that the core asked for.
 
-use proxy_wasm::types::MapType;
-
-use super::abi;
 use idempotency_core::model::Response;
+
+use super::abi::{self, MapType};
 
 /// False if the reply cannot be sent. `end` says that Envoy's own has no body.
 pub fn set_head(response: &Response, end: bool) -> bool {

@@ -148,15 +148,15 @@ async fn reshard(world: &World, source: usize, target_shard: usize) -> String {
 
 async fn fail_over(world: &World, primary: usize, replica: usize) -> String {
     let (old, new) = (&world.redis.nodes[primary], &world.redis.nodes[replica]);
-    let scripts = || new.counter("commandstats", "cmdstat_evalsha");
-    let before = scripts();
+    let reads = || new.counter("commandstats", "cmdstat_get");
+    let before = reads();
     new.command::<()>(&["CLUSTER", "FAILOVER"]);
     wait_until("the primary to step down", || {
         replication(old).contains("role:slave")
     })
     .await;
     wait_for_agreement(&world.redis, new).await;
-    rise("scripts run on the new primary", before, scripts).await
+    rise("reads on the new primary", before, reads).await
 }
 
 async fn lose_replies(world: &World, node: &Node) -> String {

@@ -240,3 +240,21 @@ async fn claims_that_were_not_copied_refuse_the_request() {
     stack.send(&request).await.assert_fresh(201);
     assert_eq!(stack.upstream.total(), 1);
 }
+
+/// Each module has its own SIMD code for BLAKE3.
+#[tokio::test]
+#[ignore = "make test-native"]
+async fn a_long_body_has_the_same_fingerprint_on_both() {
+    let (stack, native) = fleet(|config| config).await;
+    for size in [129, 4097, 65_536, 1_000_003] {
+        let path = format!("/{size}");
+        let request = Request::post(&path)
+            .key(&path)
+            .body(crate::support::noise(size));
+        let first = stack.send(&request).await;
+        native
+            .send(&request)
+            .await
+            .assert_replay_of(first.assert_fresh(201));
+    }
+}

@@ -108,7 +108,7 @@ fn form_fingerprint(boundary: &str, parts: &[Vec<u8>]) -> Fingerprint {
     };
     let headers = [("content-type", content_type)].into_iter().collect();
     let key = idempotency_core::model::key::Key::new(b"k").unwrap();
-    fingerprint::of(&headers, &body, &key, BodyRule::Bytes, &ignored).0
+    fingerprint::of(&headers, &body, &key, BodyRule::Bytes, &ignored).fingerprint
 }
 
 proptest! {

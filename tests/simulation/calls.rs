@@ -19,8 +19,7 @@ pub struct CallId {
 pub struct SentCommand {
     pub record: RecordId,
     pub command: Command,
-    /// A create runs none.
-    pub script: Option<Script>,
+    pub script: Script,
 }
 
 impl From<RedisCommand> for SentCommand {
@@ -31,7 +30,7 @@ impl From<RedisCommand> for SentCommand {
         let id = key.strip_prefix(b"idempotency:").unwrap();
         Self {
             record: str::from_utf8(id).unwrap().parse().unwrap(),
-            script: (!matches!(command, Command::Create(_))).then_some(script),
+            script,
             command,
         }
     }
@@ -114,6 +113,7 @@ impl World {
             _ => CallKind::Claim,
         };
         calls.push(CallLog::new(self.now, kind));
+        self.last_asked_about.insert(request, operation.record);
         trace!(
             self,
             "request {request} makes call {call} on {:.4}: {}",

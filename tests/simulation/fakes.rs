@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use idempotency_core::model::Millis;
-use idempotency_core::store::redis::{RedisCommand, RedisValue};
+use idempotency_core::store::redis::{RedisCommand, RedisValue, Script};
 use idempotency_core::store::{Answer, Command, Decision};
 
 pub use no_shared_data::NoSharedData;
 
 /// What Redis replies when a command has this answer. `tests/stores` checks the real replies.
-pub fn redis_reply(command: &Command, answer: Answer) -> RedisValue {
+fn redis_reply(command: &Command, answer: Answer) -> RedisValue {
     let expiry = command.write().map(|write| write.expires_in);
     assert_ne!(expiry, Some(0), "Redis refuses an expiry of zero");
     RedisValue::Bytes(match answer {
@@ -29,6 +29,32 @@ pub fn redis_reply(command: &Command, answer: Answer) -> RedisValue {
             return RedisValue::Error("OOM command not allowed".into());
         }
     })
+}
+
+/// The reply to a command on a record. `execute` applies it by the script's rules.
+pub fn record_reply(
+    command: &Command,
+    script: Script,
+    is_as_likely: bool,
+    execute: impl FnOnce() -> Answer,
+) -> RedisValue {
+    if script == Script::Avoided && !is_as_likely {
+        return RedisValue::Nil;
+    }
+    match execute() {
+        Answer::Written if script == Script::Avoided => RedisValue::Status,
+        answer => redis_reply(command, answer),
+    }
+}
+
+/// Whether `SET … IFEQ` would write.
+pub fn is_as_likely(command: &Command, held: Option<(&[u8], Millis)>) -> bool {
+    let likely = command
+        .write()
+        .and_then(|write| write.likely_replaces.as_ref());
+    likely
+        .zip(held)
+        .is_some_and(|(likely, held)| **likely == held.0)
 }
 
 /// A server's keys, each with its value and when it expires.
@@ -47,14 +73,21 @@ impl Keys {
             })
         };
         let (reply, value, life) = match command {
-            RedisCommand::Record(_, command, _) => match command.decide(held) {
-                Decision::Answer(answer) => return (redis_reply(command, answer), false),
-                Decision::Write(write) => (
-                    redis_reply(command, Answer::Written),
-                    Arc::clone(&write.value),
-                    write.expires_in,
-                ),
-            },
+            RedisCommand::Record(_, command, script) => {
+                let mut written = None;
+                let execute = || match command.decide(held) {
+                    Decision::Answer(answer) => answer,
+                    Decision::Write(write) => {
+                        written = Some(write);
+                        Answer::Written
+                    }
+                };
+                let reply = record_reply(command, *script, is_as_likely(command, held), execute);
+                match written {
+                    Some(write) => (reply, Arc::clone(&write.value), write.expires_in),
+                    None => return (reply, false),
+                }
+            }
             RedisCommand::Replace(_, new, life) => (value(), Arc::new(new.clone()), *life),
             RedisCommand::TimeLeft(_) => {
                 return (
@@ -94,6 +127,7 @@ pub fn describe(
     is_primary: bool,
     history: usize,
     replicas: usize,
+    has_ifeq: bool,
 ) -> RedisValue {
     let role = if is_primary { "master" } else { "slave" };
     let text = |text: &str| RedisValue::Bytes(text.into());
@@ -103,7 +137,10 @@ pub fn describe(
             let replicas = "slave0:state=online\n".repeat(replicas);
             text(&format!("role:{role}\n{replicas}master_replid:{history}"))
         }
-        RedisCommand::Info("server") => text(&format!("run_id:{history}")),
+        RedisCommand::Info("server") => {
+            let version = if has_ifeq { "8.4" } else { "7.0" };
+            text(&format!("run_id:{history}\nredis_version:{version}"))
+        }
         RedisCommand::Info("memory") => text("maxmemory_policy:noeviction"),
         RedisCommand::Info(_) => text(""),
         other => panic!("a lone server with no replicas got {other:?}"),

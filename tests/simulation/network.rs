@@ -1,11 +1,11 @@
 //! The way to Redis and back, one call at a time. Any two can overtake each other.
 
 use idempotency_core::model::{Millis, Stamp, State};
-use idempotency_core::store::Answer;
 use idempotency_core::store::redis::{RedisCommand, RedisValue, Script, StoreCall, StoreReply};
+use idempotency_core::store::{Answer, Command};
 
 use crate::calls::{CallId, SentCommand, stamp_of};
-use crate::fakes::{is_record, key_of, redis_reply};
+use crate::fakes::{is_as_likely, is_record, key_of, record_reply};
 use crate::history::AppliedWrite;
 use crate::scenario::{CALM_FROM, MAX_DELAY, STORE_SIZE_LIMIT, chance, pick};
 use crate::world::{Step, World, trace};
@@ -285,16 +285,26 @@ impl World {
         }
         // A call that is refused as not applied cannot have a copy that was.
         self.script_is_cached |=
-            sent.script == Some(Script::InFull) || packet.fault == Some(StoreFault::DuplicatedCall);
-        if sent.script.is_some() && !self.script_is_cached {
+            sent.script == Script::InFull || packet.fault == Some(StoreFault::DuplicatedCall);
+        let runs_script =
+            sent.script != Script::Avoided && !matches!(sent.command, Command::Create(_));
+        if runs_script && !self.script_is_cached {
             self.coverage.reach("batch", "script missing");
             return RedisValue::Error("NOSCRIPT No matching script".into());
         }
-        let answer = match id {
+        let is_as_likely = is_as_likely(&sent.command, self.store.get(self.now, &sent.record));
+        if sent.script == Script::Avoided {
+            let kind = if is_as_likely {
+                "script avoided"
+            } else {
+                "script needed after all"
+            };
+            self.coverage.reach("batch", kind);
+        }
+        record_reply(&sent.command, sent.script, is_as_likely, || match id {
             Some(id) => self.execute(packet, *id, sent),
             None => self.execute_for_store(packet.worker, sent),
-        };
-        redis_reply(&sent.command, answer)
+        })
     }
 
     fn execute_for_store(&mut self, worker: usize, sent: &SentCommand) -> Answer {

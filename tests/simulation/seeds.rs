@@ -28,8 +28,13 @@ use coverage::Coverage;
 use world::World;
 
 const FIXED_SEEDS: u64 = 10_000;
-/// A claim is held after its request has given up; a lookup frees a run that a rollback brought back.
-const RARE_SEEDS: [u64; 2] = [252_984, 655_698];
+const RARE_SEEDS: [u64; 4] = [
+    // A claim is held after its request has given up.
+    252_984, // A request that follows a redirect asks about the redirect's record.
+    424_300, // A late claim finds again the marker that it read.
+    574_552, // A lookup frees a run that a rollback brought back.
+    655_698,
+];
 
 /// Adds what the seed reached to `coverage`. Returns what went wrong, and the trace if it was kept.
 fn simulate(seed: u64, traced: bool, coverage: &mut Coverage) -> (Vec<String>, String) {

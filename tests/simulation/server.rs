@@ -14,13 +14,21 @@ pub struct Server {
     /// Until then it looks as if it had long been in use.
     has_forgotten: bool,
     snapshot: (Keys, Store),
+    has_ifeq: bool,
     pub last_restore: Option<Millis>,
 }
 
 impl Server {
+    pub fn new(has_ifeq: bool) -> Self {
+        Self {
+            has_ifeq,
+            ..Self::default()
+        }
+    }
+
     pub fn answer(&mut self, now: Millis, command: &RedisCommand) -> RedisValue {
         let Some(key) = key_of(command) else {
-            return describe(command, true, self.history, 0);
+            return describe(command, true, self.history, 0, self.has_ifeq);
         };
         let (reply, wrote) = self.keys.execute(now, command);
         if wrote && key.ends_with(b":era") && !self.has_forgotten {

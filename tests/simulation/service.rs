@@ -48,7 +48,7 @@ impl World {
     pub fn send_lookup(&mut self, request: usize, ticket: CallTicket, callout: Callout) {
         let headers = &callout.request.headers;
         let run = headers.get(RUN_HEADER).unwrap().to_vec();
-        let id = self.record_ids[&self.history.requests[request].operation];
+        let id = self.last_asked_about[&request];
         let path = [b"/outcomes/", &run[..]].concat();
         let expected: [(&str, &[u8]); 5] = [
             (":method", b"GET"),

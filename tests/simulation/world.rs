@@ -60,6 +60,8 @@ pub struct World {
     pub token_owners: BTreeMap<[u8; 16], usize>,
     /// Each operation's record, from the access log.
     pub record_ids: BTreeMap<usize, RecordId>,
+    /// By request, the record of its latest store call.
+    pub last_asked_about: BTreeMap<usize, RecordId>,
     /// Which request the service got each run id with, and the ids that it has fenced.
     pub runs: BTreeMap<Vec<u8>, usize>,
     pub fenced: BTreeSet<Vec<u8>>,
@@ -107,11 +109,12 @@ impl World {
             serving: Vec::new(),
             streams: Vec::new(),
             store: Store::default(),
-            server: Server::default(),
+            server: Server::new(seed % 2 == 1),
             outage: None,
             script_is_cached: false,
             token_owners: BTreeMap::new(),
             record_ids: BTreeMap::new(),
+            last_asked_about: BTreeMap::new(),
             runs: BTreeMap::new(),
             fenced: BTreeSet::new(),
             coverage: Coverage::default(),

@@ -1,12 +1,12 @@
-use std::io::{Read, Write};
+use std::io::{Read, Write as _};
 use std::net::TcpStream;
 use std::sync::Arc;
 
 use envoy_idempotency::wire::resp::{Reader, write_command};
 use fastrand::Rng;
-use idempotency_core::model::{Format, Millis, RecordId};
+use idempotency_core::model::{Format, Millis, RecordId, STAMP_LEN, State};
 use idempotency_core::store::redis::{Failure, RedisCommand, RedisValue, Script, interpret};
-use idempotency_core::store::{Answer, Command, NEVER};
+use idempotency_core::store::{Answer, Command, NEVER, Write};
 
 use crate::commands::{
     ANY_FORMAT, Endings, HOUR, assert_owner_is_known_in_any_format, random_command,
@@ -49,10 +49,8 @@ impl Connection {
 
     fn execute(&mut self, key: &[u8], command: &Command, script: Script) -> Answer {
         let sent = RedisCommand::Record(key.into(), command.clone(), script);
-        match interpret(command, sent.with_words(|words| self.ask(words))) {
-            Err(Failure::NoScript) if script == Script::ByHash => {
-                self.execute(key, command, Script::InFull)
-            }
+        match interpret(command, script, sent.with_words(|words| self.ask(words))) {
+            Err(Failure::Needs(other)) if other != script => self.execute(key, command, other),
             result => result.unwrap(),
         }
     }
@@ -64,7 +62,7 @@ impl Connection {
             if words[0] == b"EVAL" {
                 words[1] = RELEASED_SCRIPT;
             }
-            interpret(command, self.ask(&words)).unwrap()
+            interpret(command, Script::InFull, self.ask(&words)).unwrap()
         })
     }
 
@@ -101,6 +99,26 @@ pub fn with_rounded_expiry(mut answer: Answer) -> Answer {
 async fn the_simulated_store_answers_and_changes_as_redis_does() {
     compare_with_the_simulated_store(ANY_FORMAT, |redis, key, command| {
         redis.execute(key, command, Script::ByHash)
+    })
+    .await;
+}
+
+/// A server without `IFEQ` must refuse it, and not write whatever the key holds.
+#[support::tag(each_store, kvrocks)]
+#[tokio::test]
+async fn a_swap_that_tries_to_avoid_the_script_has_the_same_effect() {
+    compare_with_the_simulated_store(ANY_FORMAT, |redis, key, command| {
+        let Command::Swap(write, prior) = command else {
+            return redis.execute(key, command, Script::ByHash);
+        };
+        let own_stamp = [&[State::Running as u8], &write.value[2..STAMP_LEN]].concat();
+        let held = redis.get(key).map(|(value, _)| value);
+        let own = held.filter(|held| held.get(1..STAMP_LEN) == Some(&own_stamp));
+        let write = Write {
+            likely_replaces: Some(own.unwrap_or([&[1], &own_stamp[..]].concat()).into()),
+            ..write.clone()
+        };
+        redis.execute(key, &Command::Swap(write, prior.clone()), Script::Avoided)
     })
     .await;
 }

@@ -63,6 +63,22 @@ async fn encrypted_records_are_read_in_every_state() {
     assert_every_state_is_read(Some("encrypt")).await;
 }
 
+/// The release hashed a long body by SHA-256, and today's module does by BLAKE3.
+#[tokio::test]
+#[ignore = "make test-upgrade"]
+async fn a_long_bodys_record_still_matches_its_retry_and_no_other_request() {
+    let fleet = fleet(None, 2).await;
+    let ([released, built], (path, request)) = (fleet.envoys(), operation(""));
+    let [request, changed] = [b'a', b'b'].map(|byte| request.clone().body(vec![byte; 100_000]));
+    let first = released.send(&request).await;
+    built
+        .send(&request)
+        .await
+        .assert_replay_of(first.assert_fresh(201));
+    built.send(&changed).await.assert_problem(422, "key-reused");
+    assert_eq!(fleet.stack.upstream.runs(&path), 1);
+}
+
 async fn a_running_key_is_refused_and_then_replayed(
     service: &Upstream,
     first: &Envoy,

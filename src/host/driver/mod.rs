@@ -7,16 +7,14 @@
 mod perform;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use idempotency_core::config::{Config, ConfigError, StoreSettings};
-use idempotency_core::model::{Millis, Reply, Response, StreamId, TICK};
+use idempotency_core::model::{Headers, Millis, Reply, Response, StreamId, TICK};
 use idempotency_core::{CallTicket, Command, Purpose, Setup, Worker};
-use proxy_wasm::hostcalls;
-use proxy_wasm::types::{Action, MapType, StreamType};
 use rustc_hash::FxHashMap;
 
-use super::abi;
+use super::abi::{self, Action, StreamType};
 use super::handover::BodyMessage;
 use super::metrics::Metrics;
 use super::shared_data::EnvoySharedData;
@@ -35,8 +33,6 @@ pub struct Driver {
     /// that Envoy adds to its own replies.
     pub replies: FxHashMap<StreamId, (Response, bool)>,
     key_headers: Option<Vec<String>>,
-    /// Whether the last request was keyed, and so the next probably is.
-    pub expects_key: bool,
     /// Brings wake-ups, and bodies from a reader.
     pub queue: u32,
     root: u32,
@@ -84,14 +80,13 @@ impl Driver {
             unix_offset: (unix_time.as_millis() as Millis).wrapping_sub(abi::now()),
         })?;
         // A queue wakes only the last root to register its name, so each root has a random one.
-        let queue = hostcalls::register_shared_queue(&format!("idempotency {}", hex::encode(name)))
-            .map_err(|status| lacks(format!("queue: {status:?}")))?;
+        let queue = abi::register_queue(&format!("idempotency {}", hex::encode(name)))
+            .ok_or_else(|| lacks("queue".into()))?;
 
         let mut driver = Self {
             worker,
             replies: FxHashMap::default(),
             key_headers: config.key_headers(),
-            expects_key: false,
             queue,
             root,
             effective: root,
@@ -108,11 +103,10 @@ impl Driver {
         Ok(driver)
     }
 
-    /// False only if the request whose headers have just arrived is surely none of our business.
-    pub fn may_be_keyed(&self) -> bool {
-        let is_present = |name: &String| abi::may_have_header(MapType::HttpRequestHeaders, name);
-        let names = self.key_headers.as_ref().filter(|_| !self.expects_key);
-        names.is_none_or(|names| names.iter().any(is_present))
+    /// False only if the request is surely none of our business.
+    pub fn may_be_keyed(&self, headers: &Headers) -> bool {
+        let is_present = |name: &String| headers.get(name).is_some();
+        (self.key_headers.as_ref()).is_none_or(|names| names.iter().any(is_present))
     }
 
     /// The time, for a stream's callback. While a wake-up is pending, Envoy's loop has not turned
@@ -166,7 +160,7 @@ impl Driver {
     }
 
     fn wake_again(&mut self) {
-        self.woken = hostcalls::enqueue_shared_queue(self.queue, None).is_ok();
+        self.woken = abi::enqueue(self.queue, b"");
     }
 
     pub fn on_wake(&mut self) {
@@ -189,15 +183,18 @@ impl Driver {
         self.pump(now);
     }
 
-    pub fn on_tick(&mut self) {
+    /// True once it has retired, and has told Envoy to delete its root.
+    pub fn on_tick(&mut self) -> bool {
         let now = self.enter_root();
         self.worker.on_tick(now);
         self.pump(now);
         let period = self.worker.tick_period();
         self.set_tick_period(period);
-        if period.is_none() && self.retiring && self.act_as(self.root) {
+        let is_done = period.is_none() && self.retiring && self.act_as(self.root);
+        if is_done {
             abi::done();
         }
+        is_done
     }
 
     pub fn on_reply(&mut self, token: u32, reply: Reply) {
@@ -236,7 +233,7 @@ impl Driver {
 
     fn set_tick_period(&mut self, period: Option<Millis>) {
         if std::mem::replace(&mut self.tick_period, period) != period {
-            let _ = hostcalls::set_tick_period(Duration::from_millis(period.unwrap_or(0)));
+            abi::set_tick_period(period);
         }
     }
 

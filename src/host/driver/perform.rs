@@ -3,12 +3,9 @@
 use idempotency_core::model::{Callout, Millis, Reply, Response, StreamId};
 use idempotency_core::store::redis::{StoreCall, StoreReply};
 use idempotency_core::{Command, HeaderEdits, Report};
-use proxy_wasm::hostcalls;
-use proxy_wasm::types::{MapType, StreamType};
 
 use super::{CalloutOwner, Driver};
-use crate::host::abi;
-use crate::host::metrics::record;
+use crate::host::abi::{self, LogLevel, MapType, StreamType, record_metric};
 
 impl Driver {
     pub(super) fn perform(&mut self, now: Millis, command: Command) {
@@ -51,8 +48,8 @@ impl Driver {
         if self.act_for(stream) {
             // Envoy would add to the real response, or rewrite it. So it gets a placeholder, which
             // the filter replaces as it passes back through the response callbacks.
-            let placeholder = (!response.body.is_empty()).then_some(&b"-"[..]);
-            let _ = hostcalls::send_http_response(response.status.into(), Vec::new(), placeholder);
+            let placeholder = if response.body.is_empty() { "" } else { "-" };
+            abi::reply_locally(response.status, placeholder.as_bytes());
             self.replies.insert(stream, (response, is_local));
         }
     }
@@ -73,9 +70,11 @@ impl Driver {
                     self.note(stream, "idempotency.outcome", outcome.as_bytes());
                 }
                 Report::Count { counter, tally } => self.metrics.count(counter, tally),
-                Report::StoreLatency(span) => record(self.metrics.ids.store_latency, span),
-                Report::MemoryStoreUsedPercent(used) => record(self.metrics.ids.memory_store, used),
-                Report::Warning(line) => log::warn!("{line}"),
+                Report::StoreLatency(span) => record_metric(self.metrics.ids.store_latency, span),
+                Report::MemoryStoreUsedPercent(used) => {
+                    record_metric(self.metrics.ids.memory_store, used)
+                }
+                Report::Warning(line) => abi::log(LogLevel::Warn, &line),
             }
         }
         any
@@ -95,7 +94,7 @@ impl Driver {
     /// Makes host calls apply to this context. False if it is gone. Envoy forgets the choice
     /// when the callback ends.
     pub(super) fn act_as(&mut self, context: u32) -> bool {
-        if self.effective != context && hostcalls::set_effective_context(context).is_ok() {
+        if self.effective != context && abi::set_effective_context(context) {
             self.effective = context;
         }
         self.effective == context

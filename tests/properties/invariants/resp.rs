@@ -1,5 +1,5 @@
 use envoy_idempotency::wire::resp::{Malformed, Reader, ReplyCounter};
-use idempotency_core::store::redis::{RedisValue, interpret};
+use idempotency_core::store::redis::{RedisValue, Script, interpret};
 use idempotency_core::store::{Answer, Command, Write};
 use redis::Value;
 
@@ -40,7 +40,7 @@ pub fn check(data: &[u8]) {
 
 fn only_one_reply_wins_a_claim(reply: &RedisValue) {
     let write = Write::new(Vec::new(), 1);
-    let wins = |command| interpret(&command, reply.clone()) == Ok(Answer::Written);
+    let wins = |command| interpret(&command, Script::ByHash, reply.clone()) == Ok(Answer::Written);
     assert_eq!(
         wins(Command::Create(write.clone())),
         *reply == RedisValue::Nil

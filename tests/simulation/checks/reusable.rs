@@ -166,13 +166,21 @@ fn exception(history: &History, claim: &AppliedWrite) -> Option<&'static str> {
         .writes
         .iter()
         .take_while(|write| !std::ptr::eq(*write, claim));
+    let life = history.scenario.ttl.min(MARKER_LIFE);
+    // A swap can then find again the marker that it read, if that one's late repeat has put it back.
+    let mut own = earlier
+        .clone()
+        .filter(|write| write.request == claim.request);
+    let outlived_own_marker = own.clone().any(|write| write.state == State::Released)
+        && own.all(|write| write.at + life <= claim.at);
     let previous = earlier
         .filter(|write| history.requests[write.request].operation == operation)
         .last()?;
     let marker_is_due = previous.state == State::Released
-        && claim.at < previous.at + history.scenario.ttl.min(MARKER_LIFE)
+        && claim.at < previous.at + life
         && history
             .interventions_on(operation)
             .all(|action| action.at < previous.at);
-    (claim.outlived_record && !marker_is_due).then_some("a late claim outlived its marker")
+    (outlived_own_marker || (claim.outlived_record && !marker_is_due))
+        .then_some("a late claim outlived its marker")
 }

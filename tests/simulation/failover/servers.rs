@@ -212,6 +212,8 @@ impl Servers {
                         server.follows.is_none(),
                         server.history,
                         self.connected_to(at).count(),
+                        // An election or a restart can change the version.
+                        server.history.is_multiple_of(2),
                     ),
                 },
             });

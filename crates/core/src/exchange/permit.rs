@@ -3,6 +3,8 @@
 //! A key is never freed by deleting its record. A released record, the *marker*, stays for a while,
 //! so that a delayed copy of the claim cannot take the key again.
 
+use std::sync::Arc;
+
 use super::backlog::LastWrite;
 use super::interface::Tally;
 use super::step::Step;
@@ -133,9 +135,13 @@ impl Permit {
         life: Millis,
         prior: Option<Prior>,
     ) -> LastWrite {
+        let write = Write {
+            likely_replaces: Some(Arc::clone(&self.running.value)),
+            ..step.shared.seal(&self.id, record, life)
+        };
         LastWrite {
             id: self.id,
-            command: store::Command::Swap(step.shared.seal(&self.id, record, life), prior),
+            command: store::Command::Swap(write, prior),
             // By then the running record has expired.
             give_up_at: step.now + self.running.expires_in,
             owned: self.next_renewal.is_some(),

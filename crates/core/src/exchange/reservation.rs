@@ -4,7 +4,7 @@
 //! so no one command writes both. A fresh key sends the two together, and waits once. Anything else
 //! is left to the Reserving phase.
 
-use super::operation::{AwaitedOperation, OpenedResult};
+use super::operation::AwaitedOperation;
 use super::permit::{Permit, marker_life};
 use super::step::Step;
 use crate::model::{Holder, Millis, RecordId};
@@ -25,7 +25,8 @@ pub struct Reservation {
 pub struct PairedWrite {
     pub awaited: AwaitedOperation,
     pub write: Write,
-    pub result: Option<OpenedResult>,
+    /// With the time when it came. Only a claim that wins has to open it.
+    pub result: Option<(Millis, StoreResult)>,
     /// A rival that takes this reservation over leaves a marker in our record, which fails our claim.
     /// So winning the claim shows that the reservation is still ours, but only until this time:
     /// later, such a marker may have expired.
@@ -77,8 +78,7 @@ impl Reservation {
         if let Some(paired) = &mut self.paired
             && paired.awaited.ticket == ticket
         {
-            let result = Some(result.clone());
-            paired.result = Some(paired.awaited.open(step.shared, step.now, result));
+            paired.result = Some((step.now, result.clone()));
         }
     }
 

@@ -11,6 +11,7 @@ use super::outputs::Warning;
 use super::shared::Shared;
 use crate::config::{Forward, OnConcurrent, Policy};
 use crate::model::caller::CallerId;
+use crate::model::fingerprint::{self, Fingerprint};
 use crate::model::{Code, Details, Headers, Millis, Problem, RecordId, Response, StreamId, grpc};
 use crate::store;
 
@@ -48,6 +49,17 @@ impl RequestContext {
     /// Whether a response to it could be replayed, if its size and status allow.
     pub fn is_replayable(&self) -> bool {
         !self.is_grpc_call() || (self.policy.replays_calls() && !self.is_streaming_call)
+    }
+
+    /// Makes it differ from that of a request which must not share its response.
+    pub fn tag_fingerprint(&self, mut digest: Fingerprint) -> Fingerprint {
+        if self.delivery == Delivery::Unrouted {
+            digest = fingerprint::without_route(&digest);
+        }
+        if self.is_grpc_call() {
+            digest = fingerprint::of_grpc_call(&digest);
+        }
+        digest
     }
 
     /// How much of its body the proxy keeps too, to send it later.

@@ -1,7 +1,7 @@
 //! What a record means for a request that finds it. [`judge`] only decides; the claim acts on it.
 
 use crate::config::{OnDoubt, Policy};
-use crate::model::fingerprint::have_one_owner;
+use crate::model::fingerprint::{SHA256_OF_BLAKE3, have_one_owner};
 use crate::model::redirect::{Redirected, redirected};
 use crate::model::{Code, Headers, KeyScope, Millis, Problem, Question, Record, Response, State};
 
@@ -50,7 +50,7 @@ pub fn judge(
         (State::Released, _) => Verdict::Free,
         (State::Erased, _) => Verdict::Refuse(Problem::not_kept(None)),
         (State::Reserved, _) => Verdict::Refuse(Code::RecordUnreadable.into()),
-        _ if found.details.fingerprint_algorithm != ours.details.fingerprint_algorithm => {
+        _ if found.details.fingerprint_algorithm > SHA256_OF_BLAKE3 => {
             Verdict::Refuse(Code::RecordUnreadable.into())
         }
         _ if is_anothers(found, ours, policy) => Verdict::Refuse(Code::CallerMismatch.into()),

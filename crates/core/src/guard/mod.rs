@@ -5,8 +5,9 @@
 //! whether to read the connection, and whether to close it.
 //!
 //! The end of the input is not passed on, and nothing is written after it. On HTTP/2 the pinned
-//! streams' cancels are held back. On HTTP/1 the connection is not read until a response streams,
-//! which hides a TCP reset too.
+//! streams' cancels are held back. A TCP reset closes a connection before any filter hears of it. If
+//! the host cannot [make it an end of input](Guard::resets_are_ends), an HTTP/1 connection is not
+//! read until a response streams.
 
 mod frames;
 #[cfg(test)]
@@ -53,6 +54,8 @@ struct PinnedStream {
 
 #[derive(Default)]
 pub struct Guard {
+    /// While the connection stays open, the host reports a TCP reset as the end of the input.
+    pub resets_are_ends: bool,
     protocol: Protocol,
     /// How many bytes of HTTP/2's preface have come, while the protocol is unknown.
     preface_seen: usize,
@@ -242,10 +245,10 @@ impl Guard {
 
     pub fn posture(&self) -> Posture {
         let is_pinned = self.pinned_requests > 0;
-        let needs_input = self.protocol == Protocol::Http2 || self.is_streaming;
+        let is_read = self.resets_are_ends || self.protocol == Protocol::Http2 || self.is_streaming;
         Posture {
             stays_open: is_pinned,
-            stops_reading: self.is_stalled() || (is_pinned && !needs_input),
+            stops_reading: self.is_stalled() || (is_pinned && !is_read),
             closes: self.has_left && !is_pinned,
         }
     }

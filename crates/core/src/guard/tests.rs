@@ -39,6 +39,24 @@ fn http1_is_not_read_while_a_request_is_pinned() {
 }
 
 #[test]
+fn http1_is_read_throughout_if_a_reset_ends_only_its_input() {
+    let mut guard = Guard {
+        resets_are_ends: true,
+        ..Guard::default()
+    };
+    read(&mut guard, b"POST");
+    guard.pin(&[]);
+    guard.on_end_of_input();
+    let stays_open = Posture {
+        stays_open: true,
+        ..Posture::default()
+    };
+    assert_eq!(guard.posture(), stays_open);
+    guard.unpin(&[]);
+    assert!(guard.posture().closes);
+}
+
+#[test]
 fn http1_is_read_again_once_its_response_streams() {
     let mut guard = Guard::default();
     read(&mut guard, b"POST");

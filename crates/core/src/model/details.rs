@@ -22,7 +22,7 @@ pub struct Details {
     pub label: Text,
     /// Only if `caller` did not name the caller. A retry must then have the same credentials.
     pub credentials: Option<ShortDigest>,
-    /// 0 is SHA-256. A fingerprint by any other cannot be compared.
+    /// One of those in [`fingerprint`](super::fingerprint), or a later version's.
     pub fingerprint_algorithm: u8,
     /// Tells whether a request that follows a redirect has the same body.
     pub body_checksum: Option<u32>,

@@ -16,7 +16,7 @@
 //! 3. `key`, or `observed key` in observe mode, and then the key without its quoting.
 //! 4. With `key_scope: "endpoint"`: the host, the method, and each segment of the path. Segments
 //!    are percent-decoded, and empty and dot segments are resolved. With `"request"`: the
-//!    fingerprint below, by SHA-256 and before any further hashing.
+//!    fingerprint below, by SHA-256 alone and before any further hashing.
 //!
 //! In the global scope, `global record` stands for the first two, and a UUID is in lower case. A
 //! key of several parts is `00` and the hash of `key of parts` and each part, in the order header,
@@ -66,6 +66,10 @@
 //! | The body is a well-formed multipart form, and its boundary is ignored | `multipart`, then the bytes before, between and after each `--boundary` |
 //! | `fingerprint` is `"json"`, and the body is JSON | `json`, then the body without spacing or ignored members, with members stably sorted by name and a comma after every member and element |
 //! | Otherwise | `bytes`, then the body |
+//!
+//! From format 3, a field of the body that is longer than 128 bytes is its length plus 2^31, and
+//! then its BLAKE3 hash. A record with such a field names algorithm 1. A request that finds one of
+//! algorithm 0 is compared by that too.
 //!
 //! In both hashes the host is in lower case and has no port. An ignored host or query is an empty
 //! field. Where `forward` is set and no route matches, the fingerprint is hashed again, after the

@@ -1,6 +1,6 @@
 //! The headers that name a run to the service, which keeps them to answer lookups.
 
-use super::digest::FieldHasher;
+use super::digest::{FieldHasher, to_hex};
 use super::{Record, RecordId};
 
 pub const RECORD_HEADER: &str = "idempotency-record";
@@ -35,11 +35,11 @@ impl Record {
         fingerprint.field(&self.fingerprint);
         fingerprint.field(credentials.map_or(&[], |digest| digest));
         let mut ids = vec![
-            (RECORD_HEADER, id.to_string()),
-            (RUN_HEADER, run.to_string()),
-            (FINGERPRINT_HEADER, hex::encode(fingerprint.finish())),
+            (RECORD_HEADER, to_hex(&id.0)),
+            (RUN_HEADER, to_hex(&run.0)),
+            (FINGERPRINT_HEADER, to_hex(&fingerprint.finish())),
         ];
-        ids.extend(reservation.map(|operation| (OPERATION_HEADER, operation.to_string())));
+        ids.extend(reservation.map(|operation| (OPERATION_HEADER, to_hex(&operation.0))));
         ids
     }
 }

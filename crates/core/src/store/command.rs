@@ -40,6 +40,9 @@ pub struct Write {
     pub value: Arc<Vec<u8>>,
     pub expires_in: Millis,
     pub memo: Option<Arc<Memo>>,
+    /// A running record under the same token, which the key probably holds. It changes no answer,
+    /// but can save Redis its script.
+    pub likely_replaces: Option<Arc<Vec<u8>>>,
 }
 
 impl Write {
@@ -49,6 +52,7 @@ impl Write {
             value: Arc::new(value),
             expires_in,
             memo: None,
+            likely_replaces: None,
         }
     }
 }

@@ -11,13 +11,13 @@ use crate::exchange::shared::Shared;
 use crate::exchange::step::{Client, Delivery, RequestContext, Step};
 use crate::exchange::transition::Identity;
 use crate::model::caller::{Presence, Unidentifiable};
+use crate::model::fingerprint::{self, Digests};
 use crate::model::key::{Key, KeyError};
 use crate::model::target::Target;
 use crate::model::{
     Code, Details, Headers, KeyDigest, KeyScope, Millis, Problem, Properties, RecordId, StreamId,
-    Text,
+    Text, stream,
 };
-use crate::model::{fingerprint, stream};
 
 /// A request's key, if its headers have one, and its caller.
 pub struct Arrival {
@@ -142,14 +142,9 @@ impl Arrival {
     ) -> Identity {
         let (policy, request) = (step.policy(), &*step.request);
         let (rule, ignored) = (policy.fingerprint, &policy.fingerprint_ignore);
-        let (mut digest, checksum) = fingerprint::of(&request.headers, body, key, rule, ignored);
-        if request.delivery == Delivery::Unrouted {
-            digest = fingerprint::without_route(&digest);
-        }
-        if request.is_grpc_call() {
-            digest = fingerprint::of_grpc_call(&digest);
-        }
-        let details = self.details(step, key, checksum);
+        let digests = fingerprint::of(&request.headers, body, key, rule, ignored);
+        let mut digest = request.tag_fingerprint(digests.fingerprint);
+        let details = self.details(step, key, &digests);
         let sender = self.sender.as_ref().ok();
         if let (KeyScope::Global, Some(sender)) = (policy.key_scope, sender) {
             digest = fingerprint::with_owner(digest, &sender.caller, &id);
@@ -167,7 +162,7 @@ impl Arrival {
         }
     }
 
-    fn details(&mut self, step: &Step, key: &Key, body_checksum: u32) -> Details {
+    fn details(&mut self, step: &Step, key: &Key, digests: &Digests) -> Details {
         let (rule, headers) = (&step.policy().key_rule, &step.request.headers);
         let credentials = self.sender.as_ref().ok();
         let credentials = credentials.and_then(|sender| sender.credentials.as_ref());
@@ -177,7 +172,8 @@ impl Arrival {
             service: std::mem::take(&mut self.service),
             label: std::mem::take(&mut self.label),
             credentials: credentials.map(|credentials| credentials.digest(key)),
-            body_checksum: Some(body_checksum),
+            fingerprint_algorithm: digests.algorithm,
+            body_checksum: Some(digests.checksum),
             had_lookup: step.policy().lookup.is_some(),
             ..Details::of_request(headers, rule)
         };

@@ -81,7 +81,10 @@ impl Reserving {
             trusted_until,
         };
         match result {
-            Some(result) => self.advance(step, awaited.record, goal, result),
+            Some((came_at, result)) => {
+                let result = awaited.open(step.shared, came_at, Some(result));
+                self.advance(step, awaited.record, goal, result)
+            }
             None => {
                 self.awaited = Some((awaited, goal));
                 Transition::Stay

@@ -5,93 +5,151 @@
 
 /// A name with one of these anywhere in its letters says who is calling, or for whom.
 #[rustfmt::skip]
-const STEMS: [&str; 43] = [
+static STEMS: WordList<43> = WordList::new([
     "accesskey", "account", "apikey", "appkey", "assertion", "auth", "bearer", "behalf", "business",
     "cert", "clientid", "company", "consumer", "credential", "customer", "deviceid", "email",
     "identity", "impersonat", "jwt", "logged", "login", "member", "merchant", "oidc", "organi",
     "partner", "passw", "principal", "project", "remember", "saml", "secret", "seller", "sess",
     "stripecontext", "subscri", "tenan", "ticket", "token", "user", "vendor", "workspace",
-];
+]);
 
 /// So does one with one of these as a whole word, alone or before `id`.
 #[rustfmt::skip]
-const WORDS: [&str; 26] = [
+static WORDS: WordList<26> = WordList::new([
     "actor", "app", "application", "caller", "cookies", "env", "environment", "group",
     "key", "org", "owner", "profile", "realm", "role", "shop", "sid", "site", "ssid", "sso", "store",
     "sub", "subject", "team", "uid", "upn", "wallet",
-];
+]);
 
 /// A name with one of these anywhere in its letters changes with each attempt, so is no credential.
 #[rustfmt::skip]
-const CHANGING_STEMS: [&str; 17] = [
+static CHANGING_STEMS: WordList<17> = WordList::new([
     "attempt", "captcha", "csrf", "expir", "forgery", "hmac", "idempoten", "nonce",
     "requestverification", "retry", "secfetch", "signature", "telemetry", "timestamp",
     "useragent", "websocket", "xsrf",
-];
+]);
 
 /// So does one whose last word is one of these, alone or before `id`.
 #[rustfmt::skip]
-const CHANGING_ENDINGS: [&str; 14] = [
+static CHANGING_ENDINGS: WordList<14> = WordList::new([
     "correlation", "date", "exp", "iat", "ip", "jti", "nbf", "otp", "request", "sig", "span", "time",
     "trace", "version",
-];
+]);
 
 /// A name with one of these holds a secret, whose value must never be stored.
 #[rustfmt::skip]
-const SECRET_STEMS: [&str; 11] = [
+static SECRET_STEMS: WordList<11> = WordList::new([
     "accesskey", "apikey", "assertion", "authorization", "bearer", "cookie", "credential", "passw",
     "secret", "sess", "token",
-];
+]);
 
 /// So does one whose last word is one of these. `X-Auth-User` and `X-Key-Id` do not.
-const SECRET_ENDINGS: [&str; 5] = ["auth", "authentication", "jwt", "key", "sid"];
+static SECRET_ENDINGS: WordList<5> = WordList::new(["auth", "authentication", "jwt", "key", "sid"]);
 
 pub fn is_credential(name: &[u8]) -> bool {
-    let letters = letters(name);
-    let is_named = has_stem(&letters, &STEMS) || words(name).any(|word| is_among(word, &WORDS));
-    is_named && !has_stem(&letters, &CHANGING_STEMS) && !has_changing_ending(name)
+    let name = Name::new(name);
+    (name.has_stem(&STEMS) || name.has_word(name.words(), &WORDS))
+        && !name.has_stem(&CHANGING_STEMS)
+        && !name.has_changing_ending()
 }
 
 pub fn is_secret(name: &[u8]) -> bool {
-    let last = words(name).next_back().unwrap_or_default();
-    let is_last = |ending: &&str| last.eq_ignore_ascii_case(ending.as_bytes());
-    has_stem(&letters(name), &SECRET_STEMS) || SECRET_ENDINGS.iter().any(is_last)
+    let name = Name::new(name);
+    let last = name.words().next_back().unwrap_or_default();
+    let is_last = |ending: &[u8]| last.eq_ignore_ascii_case(ending);
+    name.has_stem(&SECRET_STEMS) || SECRET_ENDINGS.within(name.alphabet).any(is_last)
 }
 
-/// In lower case, so that `X-Api-Key`, `api_key` and `apiKey` read alike.
-fn letters(name: &[u8]) -> Vec<u8> {
-    let letters = name.iter().filter(|byte| byte.is_ascii_alphabetic());
-    letters.map(u8::to_ascii_lowercase).collect()
+/// Every header of every keyed request is held against these lists. So each word has a bit set of its
+/// letters, which rules most of them out at once.
+struct WordList<const N: usize> {
+    words: [&'static str; N],
+    alphabets: [u32; N],
 }
 
-fn words(name: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
-    let words = name.split(|byte| !byte.is_ascii_alphabetic());
-    words.filter(|word| !word.is_empty())
+impl<const N: usize> WordList<N> {
+    #[expect(clippy::indexing_slicing, reason = "it runs while compiling")]
+    const fn new(words: [&'static str; N]) -> Self {
+        let (mut alphabets, mut at) = ([0; N], 0);
+        while at < N {
+            alphabets[at] = alphabet_of(words[at].as_bytes());
+            at += 1;
+        }
+        Self { words, alphabets }
+    }
+
+    /// The words that have no letter but these.
+    fn within(&self, alphabet: u32) -> impl Iterator<Item = &[u8]> {
+        let words = self.alphabets.iter().zip(&self.words);
+        words.filter_map(move |(own, word)| (own & !alphabet == 0).then_some(word.as_bytes()))
+    }
 }
 
-fn has_stem(letters: &[u8], stems: &[&str]) -> bool {
-    // Every header of every keyed request comes here. So a bit set of the name's letters first
-    // rules out the stems that have a letter which it lacks.
-    let alphabet = |text: &[u8]| text.iter().fold(0u32, |set, byte| set | 1 << (byte & 31));
-    let present = alphabet(letters);
-    stems.iter().map(|stem| stem.as_bytes()).any(|stem| {
-        stem.iter().all(|byte| present & 1 << (byte & 31) != 0)
-            && letters.windows(stem.len()).any(|window| window == stem)
-    })
+/// A bit for each letter, in either case. Other bytes may set any, which only rules out less.
+const fn alphabet_of(mut text: &[u8]) -> u32 {
+    let mut set = 0;
+    while let [byte, rest @ ..] = text {
+        (set, text) = (set | 1 << (*byte & 31), rest);
+    }
+    set
 }
 
-fn is_among(word: &[u8], list: &[&str]) -> bool {
-    let before_id = word.split_last_chunk::<2>();
-    let before_id = before_id.filter(|(_, end)| end.eq_ignore_ascii_case(b"id"));
-    list.iter().map(|listed| listed.as_bytes()).any(|listed| {
-        word.eq_ignore_ascii_case(listed)
-            || before_id.is_some_and(|(start, _)| start.eq_ignore_ascii_case(listed))
-    })
+struct Name<'a> {
+    text: &'a [u8],
+    alphabet: u32,
 }
 
-fn has_changing_ending(name: &[u8]) -> bool {
-    let last = words(name).rfind(|word| !word.eq_ignore_ascii_case(b"id"));
-    last.is_some_and(|word| is_among(word, &CHANGING_ENDINGS))
+impl<'a> Name<'a> {
+    fn new(text: &'a [u8]) -> Self {
+        let alphabet = alphabet_of(text);
+        Self { text, alphabet }
+    }
+
+    fn words(&self) -> impl DoubleEndedIterator<Item = &'a [u8]> + Clone {
+        let words = self.text.split(|byte| !byte.is_ascii_alphabetic());
+        words.filter(|word| !word.is_empty())
+    }
+
+    /// Only letters count, in either case, so that `X-Api-Key`, `api_key` and `apiKey` read alike.
+    fn has_stem<const N: usize>(&self, stems: &WordList<N>) -> bool {
+        stems.within(self.alphabet).any(|stem| {
+            let mut rest = self.text;
+            while let [first, later @ ..] = rest {
+                if stem.first() == Some(&first.to_ascii_lowercase()) {
+                    let letters = rest.iter().filter(|byte| byte.is_ascii_alphabetic());
+                    let start = letters.take(stem.len()).map(u8::to_ascii_lowercase);
+                    if start.eq(stem.iter().copied()) {
+                        return true;
+                    }
+                }
+                rest = later;
+            }
+            false
+        })
+    }
+
+    /// Whether one of these words of the name is listed, alone or before `id`.
+    fn has_word<const N: usize>(
+        &self,
+        words: impl Iterator<Item = &'a [u8]> + Clone,
+        list: &WordList<N>,
+    ) -> bool {
+        list.within(self.alphabet).any(|listed| {
+            let mut parts = (words.clone()).filter_map(|word| word.split_at_checked(listed.len()));
+            parts.any(|(start, end)| {
+                start.eq_ignore_ascii_case(listed) && (end.is_empty() || is_id(end))
+            })
+        })
+    }
+
+    fn has_changing_ending(&self) -> bool {
+        let last = self.words().rfind(|word| !is_id(word));
+        self.has_word(last.into_iter(), &CHANGING_ENDINGS)
+    }
+}
+
+fn is_id(word: &[u8]) -> bool {
+    word.eq_ignore_ascii_case(b"id")
 }
 
 #[cfg(test)]
@@ -101,7 +159,12 @@ mod tests {
     #[test]
     fn the_docs_show_each_list_whole() {
         let docs = include_str!("../../../../../docs/callers.md");
-        for list in [&STEMS[..], &WORDS, &CHANGING_STEMS, &CHANGING_ENDINGS] {
+        for list in [
+            &STEMS.words[..],
+            &WORDS.words,
+            &CHANGING_STEMS.words,
+            &CHANGING_ENDINGS.words,
+        ] {
             assert!(
                 docs.contains(&format!("| {} |", list.join(" "))),
                 "{list:?}"

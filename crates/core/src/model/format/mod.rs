@@ -37,7 +37,7 @@
 //! | 1 | The key's digest: the first 16 bytes of the hash of `key alone` and the key |
 //! | 2 to 9 | Texts: the `label`, host, path without its query, Envoy's cluster, method, scheme, Envoy's route name and `x-request-id`. One whose value is the key is left empty |
 //! | 10 | The run's id, 16 bytes |
-//! | 11, 12 | The fingerprint, and its algorithm: 0 is SHA-256. No request can be compared with any other, so it gets `record-unreadable` |
+//! | 11, 12 | The fingerprint, and its algorithm: 0 is SHA-256, and 1 has BLAKE3 inside it. No request can be compared with any other, so it gets `record-unreadable` |
 //! | 13 | The digest of the credentials, 16 bytes, unless the caller was named |
 //! | 14 | A CRC-32 of the body, seeded with the key, by which a followed redirect is known |
 //! | 15 to 17 | The attempt, from 1; the start in Unix ms, shown only to operators; and `ttl` in ms |

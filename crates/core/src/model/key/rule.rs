@@ -76,7 +76,7 @@ impl KeyRule {
     pub fn find(&self, headers: &Headers, body: &[u8]) -> Result<Option<Key>, KeyError> {
         let mut key = self.of_sources(headers, body)?;
         if let (Some(key), Some((rule, ignored))) = (&mut key, &self.per_request) {
-            key.request = Some(fingerprint::of(headers, body, key, *rule, ignored).0);
+            key.request = Some(fingerprint::by_sha256(headers, body, *rule, ignored));
         }
         Ok(key)
     }

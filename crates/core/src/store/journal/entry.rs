@@ -48,6 +48,7 @@ pub struct Summary {
     /// `None` if the outcome is not known.
     status: Option<std::num::NonZeroU16>,
     fingerprint: Fingerprint,
+    fingerprint_algorithm: u8,
     credentials: Option<ShortDigest>,
     key: Option<KeyDigest>,
     run: Option<RunId>,
@@ -62,6 +63,7 @@ impl Summary {
             attempt: record.attempt,
             status: response.and_then(|response| response.status.try_into().ok()),
             fingerprint: record.fingerprint,
+            fingerprint_algorithm: record.details.fingerprint_algorithm,
             credentials: record.details.credentials,
             key: record.details.key,
             run: record.run(),
@@ -92,6 +94,7 @@ impl Summary {
                 ..Response::default()
             }),
             details: Arc::new(Details {
+                fingerprint_algorithm: self.fingerprint_algorithm,
                 credentials: self.credentials,
                 key: self.key,
                 run: self.run,
@@ -104,7 +107,6 @@ impl Summary {
 
 pub struct EndedRun {
     pub id: RecordId,
-    pub slot: u16,
     /// When Redis answered its last write.
     pub at: Millis,
     pub expires_at: Millis,
@@ -114,7 +116,6 @@ pub struct EndedRun {
 
 pub struct KeptReservation {
     pub id: RecordId,
-    pub slot: u16,
     pub token: ShortToken,
     /// It stands for several callers, and so names no record.
     pub is_shared: bool,

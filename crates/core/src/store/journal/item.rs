@@ -20,7 +20,6 @@ use crate::store::{Command, NEVER, Prior, Write};
 #[derive(Clone)]
 pub struct Item {
     pub id: RecordId,
-    pub slot: u16,
     pub expires_at: Millis,
     pub kind: Kind,
 }
@@ -175,7 +174,6 @@ impl Item {
     pub fn record_of(run: &EndedRun) -> Self {
         Self {
             id: run.id,
-            slot: run.slot,
             expires_at: run.expires_at,
             kind: Kind::Ended(run.summary, run.at),
         }
@@ -185,7 +183,6 @@ impl Item {
         let kept = run.reservation.as_ref()?;
         Some(Self {
             id: kept.id,
-            slot: kept.slot,
             expires_at: run.expires_at,
             kind: Kind::Reservation(kept.token, (!kept.is_shared).then_some(run.id)),
         })
@@ -197,7 +194,6 @@ impl Item {
         };
         Some(KeptReservation {
             id: self.id,
-            slot: self.slot,
             token,
             is_shared: record.is_none(),
         })

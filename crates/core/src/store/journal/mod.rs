@@ -118,7 +118,6 @@ impl Journal {
         let expires_at = now + write.expires_in;
         let item = |kind| Item {
             id,
-            slot: self.slots.of(id),
             expires_at,
             kind,
         };
@@ -158,7 +157,6 @@ impl Journal {
                 if is_written || run.is_some() {
                     self.push(EndedRun {
                         id,
-                        slot: self.slots.of(id),
                         at: now,
                         expires_at,
                         summary: *summary,

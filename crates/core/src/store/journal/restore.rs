@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::Journal;
 use super::item::{Attempt, Item, Kind};
 use crate::model::{Millis, RecordId, Stamp};
-use crate::store::redis::SlotSet;
+use crate::store::redis::{RecordSlots, SlotSet};
 use crate::store::{Answer, Command, StoreResult};
 
 /// A key that was not lost comes back whole, so this also bounds the replies.
@@ -58,9 +58,10 @@ impl Restore {
         restore.waiting.clear();
         for run in journal.open.values_mut() {
             match &run.record {
-                Some(record) => {
-                    restore.offer([record].into_iter().chain(&run.reservation).cloned())
-                }
+                Some(record) => restore.offer(
+                    &journal.slots,
+                    [record].into_iter().chain(&run.reservation).cloned(),
+                ),
                 None => run.was_passed_over = true,
             }
         }
@@ -81,6 +82,7 @@ impl Restore {
             self.cursor += 1;
             if run.at >= self.since {
                 self.offer(
+                    &journal.slots,
                     [Item::record_of(run)]
                         .into_iter()
                         .chain(Item::reservation_of(run)),
@@ -154,8 +156,8 @@ impl Restore {
         })
     }
 
-    fn offer(&mut self, items: impl Iterator<Item = Item>) {
-        let wanted = items.filter(|item| self.slots.contains(item.slot));
+    fn offer(&mut self, slots: &RecordSlots, items: impl Iterator<Item = Item>) {
+        let wanted = items.filter(|item| self.slots.contains(slots.of(item.id)));
         self.waiting.extend(wanted.map(|item| (item, None)));
     }
 }

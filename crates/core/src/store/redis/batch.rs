@@ -34,6 +34,8 @@ pub struct Batch {
     probing: bool,
     check: Option<Check>,
     has_barrier: bool,
+    /// The server takes `SET … IFEQ`.
+    has_ifeq: bool,
 }
 
 /// What a batch's replies have shown.
@@ -89,6 +91,7 @@ impl Batch {
             gate,
             check: None,
             has_barrier: false,
+            has_ifeq: watch.is_some_and(|watch| watch.has_ifeq),
         };
         let mut commands = Vec::with_capacity(batch.operations.len() + 4);
         let mut has_writes = false;
@@ -99,7 +102,11 @@ impl Batch {
             );
             has_writes |= command.write().is_some();
             commands.extend(pending.asking.then_some(RedisCommand::Asking));
-            commands.push(RedisCommand::Record(key, command.clone(), pending.script));
+            commands.push(RedisCommand::Record(
+                key,
+                command.clone(),
+                batch.script(pending),
+            ));
         }
         let Some(watch) = watch else {
             return (batch, commands);
@@ -187,6 +194,13 @@ impl Batch {
         }
     }
 
+    fn script(&self, pending: &Pending) -> Script {
+        match pending.script {
+            Script::Avoided if !self.has_ifeq || self.only_reads(pending) => Script::ByHash,
+            script => script,
+        }
+    }
+
     fn proof(&self, barrier: Option<&RedisValue>, wait: Option<RedisValue>) -> Proof {
         let Some(Quorum { replicas, patience }) = self.quorum else {
             return Proof::Unneeded;
@@ -227,11 +241,11 @@ impl Batch {
             return Next::Reroute(fault);
         }
         let is_error = error.is_some();
-        let answer = match interpret(self.command(pending), reply) {
+        let answer = match interpret(self.command(pending), self.script(pending), reply) {
             Ok(answer) => answer,
             Err(Failure::Fault(fault)) => return Next::Fail(fault),
-            Err(Failure::NoScript) => {
-                pending.script = Script::InFull;
+            Err(Failure::Needs(script)) => {
+                pending.script = script;
                 return Next::Repeat;
             }
         };

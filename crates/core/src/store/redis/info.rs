@@ -15,6 +15,8 @@ pub struct Info {
     pub online_replicas: u8,
     /// Apache Kvrocks, which keeps its keys on disk and evicts none.
     pub is_kvrocks: bool,
+    /// It takes `SET … IFEQ`, as Redis 8.4 and Valkey 8.1 do. It needs the section `server`.
+    pub has_ifeq: bool,
     policy_evicts: Option<bool>,
     cap: Option<u64>,
     used: Option<u64>,
@@ -34,8 +36,12 @@ impl Info {
     pub fn read<'a>(replies: impl IntoIterator<Item = &'a RedisValue>) -> Self {
         let mut info = Self::default();
         for reply in replies {
-            if let Some(role) = reply.field("role").and_then(RedisValue::as_bytes) {
+            let field = |name| reply.field(name).and_then(RedisValue::as_bytes);
+            if let Some(role) = field("role") {
                 info.take(b"role", role);
+            }
+            if let Some((server, version)) = field("server").zip(field("version")) {
+                info.take(&[server, b"_version"].concat(), version);
             }
             for line in reply
                 .as_bytes()
@@ -76,6 +82,8 @@ impl Info {
                 self.server.extend(value)
             }
             b"last_bgsave_time" if self.replication_id.is_none() => self.server.extend(value),
+            b"redis_version" => self.has_ifeq |= version(value) >= Some((8, 4)),
+            b"valkey_version" => self.has_ifeq |= version(value) >= Some((8, 1)),
             b"kvrocks_version" => self.is_kvrocks = true,
             b"maxmemory_policy" => self.policy_evicts = Some(value != b"noeviction"),
             b"maxmemory" => self.cap = number(),
@@ -92,6 +100,12 @@ impl Info {
     }
 }
 
+/// Its first two numbers.
+fn version(text: &[u8]) -> Option<(u32, u32)> {
+    let mut numbers = str::from_utf8(text).ok()?.split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -105,6 +119,19 @@ mod tests {
         let lines =
             "role:master slave0:ip=a,state=online slave1:ip=b,state=send_bulk slave_priority:1";
         assert_eq!(read(lines).online_replicas, 1);
+    }
+
+    #[test]
+    fn only_newer_servers_have_ifeq() {
+        for (text, has_ifeq) in [
+            ("redis_version:8.2.9", false),
+            ("redis_version:8.10.0", true),
+            ("redis_version:7.2.4 valkey_version:8.0.1", false),
+            ("redis_version:7.2.4 valkey_version:9.0.0", true),
+            ("redis_version:4.0.0 kvrocks_version:2.14.0", false),
+        ] {
+            assert_eq!(read(text).has_ifeq, has_ifeq, "{text}");
+        }
     }
 
     #[test]

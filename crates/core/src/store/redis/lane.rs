@@ -81,7 +81,7 @@ impl Lane {
             return None;
         }
         let next = self.queue.next_batch_size();
-        if !next.is_full && self.should_wait(now, next.commands, requests) {
+        if !next.is_full && self.should_wait(now, next.requests, requests) {
             return None;
         }
         self.calls_out += 1;
@@ -102,13 +102,13 @@ impl Lane {
         }
     }
 
-    fn should_wait(&self, now: Millis, commands: usize, requests: usize) -> bool {
+    fn should_wait(&self, now: Millis, gathered: usize, requests: usize) -> bool {
         let since = now.saturating_sub(self.last_sent);
         // On Wasm a call costs Envoy nearly as much as a request, so fewer and larger ones are
         // faster.
         let is_gathering = self.newest_call.is_some()
             && since < PROMPT_REPLY.min(self.rationed_spacing)
-            && commands < requests / GATHERED_SHARE;
+            && gathered < requests / GATHERED_SHARE;
         let is_rationed = self.calls_out >= UNRATIONED_CALLS && since < self.rationed_spacing;
         is_gathering || is_rationed || (self.unconfirmed && since < PROBE_SPACING)
     }

@@ -10,6 +10,7 @@ pub struct Pending {
     pub is_claim: bool,
     /// It is the journal's own.
     pub is_restore: bool,
+    /// [`Script::Avoided`] only until a try has shown that it cannot be.
     pub script: Script,
     /// It is following an `ASK` redirect.
     pub asking: bool,
@@ -23,11 +24,18 @@ pub struct Pending {
 
 impl From<Operation> for Pending {
     fn from(operation: Operation) -> Self {
+        // A write that no request waits for is a repeat or a withdrawal, and would often miss.
+        let is_likely = operation.ticket.stream.is_some()
+            && matches!(&operation.command, Command::Swap(write, _) if write.likely_replaces.is_some());
         Self {
             is_claim: is_claim(&operation),
             operation,
             is_restore: false,
-            script: Script::ByHash,
+            script: if is_likely {
+                Script::Avoided
+            } else {
+                Script::ByHash
+            },
             asking: false,
             applied: false,
             rested: false,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::pending::Pending;
-use crate::model::Millis;
+use crate::model::{Millis, State};
 use crate::store::Command;
 
 const MAX_COMMANDS: usize = 128;
@@ -26,6 +26,8 @@ pub struct Queue {
 #[derive(Default)]
 pub struct BatchSize {
     pub commands: usize,
+    /// Those that are not for a reservation, which goes with another.
+    pub requests: usize,
     pub is_full: bool,
 }
 
@@ -61,7 +63,13 @@ impl Queue {
             let command = &pending.operation.command;
             next.commands += 1;
             bytes += size_of(command);
-            records += usize::from(command.may_return_record());
+            if pending
+                .stamp()
+                .is_none_or(|stamp| stamp.state != State::Reserved)
+            {
+                next.requests += 1;
+                records += usize::from(command.may_return_record());
+            }
             next.is_full = next.commands >= MAX_COMMANDS
                 || bytes >= MAX_BATCH_BYTES
                 || records >= self.max_records;

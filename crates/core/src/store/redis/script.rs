@@ -1,5 +1,5 @@
 //! The store's three commands as Redis commands, and Redis's replies as their answers. A create is
-//! a plain `SET`; the others run `swap.lua`.
+//! a plain `SET`; the others run `swap.lua`, which a run's last write can often avoid.
 
 use super::RedisValue;
 use super::call::{Fault, describe_error};
@@ -14,11 +14,15 @@ pub enum Script {
     ByHash,
     /// After NOSCRIPT. Unlike `SCRIPT LOAD`, this needs no further right and no further command.
     InFull,
+    /// `SET … IFEQ` in its place, for a write that knows what it likely replaces. Lua would copy and
+    /// hash the whole record. If the key holds anything else, nothing happens.
+    Avoided,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Failure {
-    NoScript,
+    /// Nothing was done, and the command must be sent this way.
+    Needs(Script),
     Fault(Fault),
 }
 
@@ -29,8 +33,9 @@ pub fn with_words<T>(
     script: Script,
     send: impl FnOnce(&[&[u8]]) -> T,
 ) -> T {
+    let is_avoided = script == Script::Avoided;
     let [eval, script]: [&[u8]; 2] = match script {
-        Script::ByHash => [b"EVALSHA", SCRIPT_SHA1.as_bytes()],
+        Script::ByHash | Script::Avoided => [b"EVALSHA", SCRIPT_SHA1.as_bytes()],
         Script::InFull => [b"EVAL", SCRIPT.as_bytes()],
     };
     let Some(write) = command.write() else {
@@ -39,6 +44,9 @@ pub fn with_words<T>(
     let (mut digits, mut more_digits) = (itoa::Buffer::new(), itoa::Buffer::new());
     let (value, expiry) = (&write.value[..], digits.format(write.expires_in).as_bytes());
     match command {
+        _ if is_avoided && let Some(running) = &write.likely_replaces => {
+            send(&[b"SET", key, value, b"IFEQ", running, b"PX", expiry])
+        }
         Command::Swap(_, Some(prior)) => {
             let most = more_digits.format(prior.max_expires_in).as_bytes();
             send(&[eval, script, b"1", key, value, expiry, &prior.stamp, most])
@@ -49,8 +57,17 @@ pub fn with_words<T>(
 }
 
 /// What Redis's reply to `command` means.
-pub fn interpret(command: &Command, reply: RedisValue) -> Result<Answer, Failure> {
+pub fn interpret(command: &Command, script: Script, reply: RedisValue) -> Result<Answer, Failure> {
+    let is_avoided = script == Script::Avoided;
+    // A proxy may not know `IFEQ`, although its server does.
+    let is_unknown = reply
+        .as_error()
+        .is_some_and(|error| error.starts_with("ERR "));
+    if is_avoided && (reply == RedisValue::Nil || is_unknown) {
+        return Err(Failure::Needs(Script::ByHash));
+    }
     let answer = match (command, reply) {
+        (Command::Swap(..), RedisValue::Status) if is_avoided => Some(Answer::Written),
         (_, RedisValue::Error(message)) => return interpret_error(&message),
         (Command::Create(_), RedisValue::Nil) => Some(Answer::Written),
         (Command::Create(_), RedisValue::Bytes(value)) => Some(Answer::Found {
@@ -86,7 +103,7 @@ fn interpret_error(message: &str) -> Result<Answer, Failure> {
     // proxy, and the command may have been applied.
     let is_refusal = !code.is_empty() && code.bytes().all(|byte| byte.is_ascii_uppercase());
     match code {
-        "NOSCRIPT" => Err(Failure::NoScript),
+        "NOSCRIPT" => Err(Failure::Needs(Script::InFull)),
         // Something that is not ours holds the key: an unreadable record, not an absent one.
         // Kvrocks puts other words before the code.
         _ if message.contains("WRONGTYPE Operation") => Ok(Answer::Found {

@@ -102,7 +102,7 @@ impl Redis {
 
     fn reply_to(&mut self, now: Millis, command: &RedisCommand) -> RedisValue {
         let Some(key) = key_of(command) else {
-            return describe(command, true, 0, 0);
+            return describe(command, true, 0, 0, false);
         };
         let (reply, wrote) = self.keys.execute(now, command);
         if wrote && key.ends_with(b":era") && !self.has_been_flushed {

@@ -10,9 +10,11 @@ use crate::exchange::operation::OpenedResult;
 use crate::exchange::step::{Client, Step};
 use crate::exchange::transition::Transition;
 use crate::exchange::verdict::{StoredResponse, Verdict, judge, key_reused};
+use crate::model::fingerprint::{self, SHA256, SHA256_OF_BLAKE3};
 use crate::model::redirect::Redirected;
 use crate::model::{
-    Action, Code, Conclusion, Event, Millis, Problem, Record, Reply, Response, State, grpc,
+    Action, Code, Conclusion, Event, KeyScope, Millis, Problem, Record, Reply, Response, State,
+    grpc,
 };
 use crate::store::{self, Prior};
 
@@ -92,7 +94,9 @@ impl Claim {
         let unsettled_run = self.past_lookup.and_then(|lookup| lookup.unsettled_run);
         let may_ask = may_ask && found.run() != unsettled_run;
         let (headers, policy) = (&step.request.headers, step.policy());
-        let verdict = judge(found, expires_in, &self.record, headers, policy, may_ask);
+        let restated = self.restate_for(step, found);
+        let ours = restated.as_ref().unwrap_or(&self.record);
+        let verdict = judge(found, expires_in, ours, headers, policy, may_ask);
         match (verdict, self.past_lookup) {
             // A request makes only one lookup, and must not rerun what the service could settle. So
             // it is refused, and the next retry asks.
@@ -102,6 +106,29 @@ impl Claim {
             }
             (verdict, _) => verdict,
         }
+    }
+
+    /// This request's record with a fingerprint by SHA-256 alone, if its own has BLAKE3 inside and
+    /// that of `found` does not.
+    fn restate_for(&mut self, step: &Step, found: &Record) -> Option<Record> {
+        let algorithms = [found, &self.record].map(|record| record.details.fingerprint_algorithm);
+        if algorithms != [SHA256, SHA256_OF_BLAKE3] {
+            return None;
+        }
+        let fingerprint = *self.plain_fingerprint.get_or_insert_with(|| {
+            let (request, policy) = (&*step.request, step.policy());
+            let (rule, ignored) = (policy.fingerprint, &policy.fingerprint_ignore);
+            let digest = fingerprint::by_sha256(&request.headers, &self.body, rule, ignored);
+            let digest = request.tag_fingerprint(digest);
+            match policy.key_scope {
+                KeyScope::Global => fingerprint::with_owner_of(digest, &self.record.fingerprint),
+                _ => digest,
+            }
+        });
+        Some(Record {
+            fingerprint,
+            ..self.record.clone()
+        })
     }
 
     pub(super) fn act(&mut self, step: &mut Step, verdict: Verdict, found: &Record) -> Transition {

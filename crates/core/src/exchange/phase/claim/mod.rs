@@ -18,6 +18,7 @@ use crate::exchange::reservation::Reservation;
 use crate::exchange::step::{Client, Step};
 use crate::exchange::transition::{Identity, Transition};
 use crate::exchange::verdict::{Verdict, key_reused};
+use crate::model::fingerprint::Fingerprint;
 use crate::model::{
     Callout, Code, Format, Millis, Problem, Record, RecordId, Response, RunId, Stamp, State, Token,
 };
@@ -39,6 +40,8 @@ pub struct Claim {
     pub wait_until: Millis,
     /// The running record that this request would write.
     pub record: Record,
+    /// Its fingerprint by SHA-256 alone, once a record has needed that.
+    plain_fingerprint: Option<Fingerprint>,
     /// Its latest store operation.
     pub awaited: Option<AwaitedOperation>,
     /// Set while that operation is a try for the key.
@@ -95,6 +98,7 @@ impl Claim {
                 response: None,
                 details: Arc::new(details),
             },
+            plain_fingerprint: None,
             awaited: None,
             write: None,
             reservation: identity.reservation.map(|reservation| Reservation {

@@ -77,7 +77,7 @@ impl Watch {
                 replies.one(Purpose::Heartbeat),
                 journal,
             );
-            self.online_replicas = info.online_replicas;
+            (self.online_replicas, self.has_ifeq) = (info.online_replicas, info.has_ifeq);
             self.replication_id.clone_from(&info.replication_id);
             self.read_pause(now, &replies);
             self.read_evictions(now, &replies, &info, options);

@@ -57,6 +57,8 @@ pub struct Watch {
     pub is_restore_urgent: bool,
     pub has_counted_loss: bool,
     pub replicas: SeenReplicas,
+    /// It takes `SET … IFEQ`.
+    pub has_ifeq: bool,
     /// The primary that the last poll to meet one saw.
     seen: Option<Seen>,
     /// The last poll met a replica.
@@ -122,6 +124,7 @@ impl Watch {
             is_restore_urgent: false,
             has_counted_loss: false,
             replicas: SeenReplicas::default(),
+            has_ifeq: false,
             seen: None,
             is_replica: false,
             version: 0,
