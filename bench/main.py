@@ -10,6 +10,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import chart
 import costs
 import report
 import throughput
@@ -108,7 +109,7 @@ def main() -> None:
 
     text = f"{report.markdown(results, measured)}\n{footer}"
     (options.out / "results.md").write_text(text)
-    (options.out / "performance.svg").write_text(report.chart(results))
+    (options.out / "performance.svg").write_text(chart.draw(results))
     print(f"\n{text}\nWrote results.md and performance.svg in {options.out}")
 
 

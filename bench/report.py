@@ -1,7 +1,6 @@
-"""The results as Markdown tables and an SVG chart."""
+"""The results as Markdown tables."""
 
 from dataclasses import dataclass, field
-from html import escape
 from statistics import median
 
 from costs import Costs
@@ -33,9 +32,10 @@ def markdown(results: list[Result], costs: dict[str, Costs]) -> str:
     for variant, cost in costs.items():
         targets += _cost_rows(variant, cost)
     columns = ["Scenario", "Name", "Requests/s", "Share", "p50 ms", "p99 ms"]
+    cpu = ["Envoy CPU µs", "Redis CPU µs", "All CPU µs"]
     tables = [
-        _table(["Measure", "Result", "Target", ""], targets),
-        _table([*columns, "Envoy CPU µs", "All CPU µs"], [_row(it, results) for it in results]),
+        _table(["Measure", "Result", "Target", "Against the last release", "Target"], targets),
+        _table([*columns, *cpu], [_row(it, results) for it in results]),
     ]
     return "\n".join(filter(None, tables))
 
@@ -44,21 +44,26 @@ def _of_variant(title: str, variant: str) -> str:
     return f"{title} ({variant})" if variant else title
 
 
-def _baseline(result: Result, results: list[Result]) -> Result | None:
+def named(name: str | None, result: Result, results: list[Result]) -> Result | None:
+    """The result with this name that `result` can be compared with."""
     for other in results:
         stack = other.scenario.stack
-        comparable = stack.layer != "filter" or stack.variant == result.scenario.stack.variant
-        if other.scenario.name == result.scenario.baseline and comparable:
+        has_variants = stack.layer == "filter" and not stack.released
+        comparable = not has_variants or stack.variant == result.scenario.stack.variant
+        if other.scenario.name == name and comparable:
             return other
     return None
 
 
-def _shares(result: Result, results: list[Result]) -> list[float]:
+def _ratios(result: Result, other: Result | None) -> list[float]:
     """Round by round, so that a slow spell of the machine cancels out."""
-    baseline = _baseline(result, results)
-    if not baseline:
+    if not other:
         return []
-    return [ours / theirs for ours, theirs in zip(result.rates, baseline.rates, strict=True)]
+    return [ours / theirs for ours, theirs in zip(result.rates, other.rates, strict=True)]
+
+
+def _shares(result: Result, results: list[Result]) -> list[float]:
+    return _ratios(result, named(result.scenario.baseline, result, results))
 
 
 def _spread(values: list[float], style: str) -> str:
@@ -67,15 +72,22 @@ def _spread(values: list[float], style: str) -> str:
     return f"{median(values):{style}} ({min(values):{style}}–{max(values):{style}})"
 
 
-def _verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
+def _verdict(target: str, met: bool) -> str:
+    return f"{target}, {'met' if met else '**missed**'}"
 
 
 def _target_row(result: Result, results: list[Result]) -> list[str]:
-    target, shares = result.scenario.target or 0, _shares(result, results)
-    verdict = _verdict(median(shares) >= target)
-    measure = f"{result.title} / `{result.scenario.baseline}`"
-    return [measure, _spread(shares, ".3f"), f"{target:.2f}", verdict]
+    def judged(ratios: list[float], target: float | None) -> list[str]:
+        verdict = _verdict(f"{target:.2f}", median(ratios) >= target) if target and ratios else ""
+        return [_spread(ratios, ".2f"), verdict]
+
+    scenario = result.scenario
+    gains = _ratios(result, named(scenario.on_the_release().name, result, results))
+    return [
+        f"{result.title} / `{scenario.baseline}`",
+        *judged(_shares(result, results), scenario.target),
+        *judged(gains, scenario.gain),
+    ]
 
 
 def _cost_rows(variant: str, costs: Costs) -> list[list[str]]:
@@ -93,7 +105,7 @@ def _cost_rows(variant: str, costs: Costs) -> list[list[str]]:
         ),
     ]
     return [
-        [_of_variant(measure, variant), value, target, _verdict(met)]
+        [_of_variant(measure, variant), value, _verdict(target, met), "", ""]
         for measure, value, target, met in rows
     ]
 
@@ -107,6 +119,7 @@ def _row(result: Result, results: list[Result]) -> list[str]:
         _spread([it.p50_ms for it in result.latencies], ".2f"),
         _spread([it.p99_ms for it in result.latencies], ".1f"),
         _spread([it.envoy_cpu_us for it in result.throughputs], ",.0f"),
+        _spread([it.redis_cpu_us for it in result.throughputs], ",.0f"),
         _spread([it.total_cpu_us for it in result.throughputs], ",.0f"),
     ]
 
@@ -114,32 +127,3 @@ def _row(result: Result, results: list[Result]) -> list[str]:
 def _table(columns: list[str], rows: list[list[str]]) -> str:
     lines = [columns, ["---"] * len(columns), *rows] if rows else []
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-
-
-def chart(results: list[Result]) -> str:
-    """A bar for each scenario with a target, and for its baseline; or for all, if none has one."""
-    aimed = [it.scenario for it in results if it.scenario.target]
-    names = {name for scenario in aimed for name in (scenario.name, scenario.baseline)}
-    bars = [it for it in results if it.scenario.name in names] or results
-    left = 20 + 7 * max((len(it.title) for it in bars), default=0)
-    scale = 420 / max((max(it.rates) for it in bars), default=1)
-    width, height = left + 490, 50 + 24 * len(bars)
-    colours = {"none": "#9aa0a6", "filter": "#1a73e8", "peer": "#e8710a"}
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        'font-family="sans-serif" font-size="13" fill="#202124">',
-        '<rect width="100%" height="100%" fill="#fff"/>',
-        '<text x="10" y="22" font-weight="bold">'
-        "Requests a second: the median, and a line from the worst round to the best</text>",
-    ]
-    for number, bar in enumerate(bars):
-        top, middle = 40 + 24 * number, median(bar.rates)
-        low, high = left + min(bar.rates) * scale, left + max(bar.rates) * scale
-        parts += [
-            f'<text x="{left - 8}" y="{top + 13}" text-anchor="end">{escape(bar.title)}</text>',
-            f'<rect x="{left}" y="{top}" width="{middle * scale:.0f}" height="17" '
-            f'fill="{colours[bar.scenario.stack.layer]}"/>',
-            f'<path d="M{low:.0f} {top + 8.5}H{high:.0f}" stroke="#202124"/>',
-            f'<text x="{high + 6:.0f}" y="{top + 13}">{middle:,.0f}</text>',
-        ]
-    return "\n".join([*parts, "</svg>\n"])

@@ -11,6 +11,7 @@ KIB, MIB = 1024, 1024 * 1024
 Service = Literal["nginx", "fastify", "fastapi"]
 Store = Literal["memory", "redis", "redis-cluster", "full-redis"]
 Keys = Literal["fresh", "replay", "unkeyed"]
+LOADS: dict[Keys, str] = {"fresh": "fresh key", "replay": "replay", "unkeyed": "no key"}
 
 
 class BenchError(Exception):
@@ -51,6 +52,8 @@ class Stack:
     store: Store = "redis"
     workers: int = 1
     native: bool = False
+    # The last release's module, wired as its own `idemctl add` did.
+    released: bool = False
     inline: bool = False
     encrypted: bool = False
     reader: bool = False
@@ -72,6 +75,8 @@ class Scenario:
     # The scenario that this one's throughput is a share of, and the least share wanted.
     baseline: str | None = "plain"
     target: float | None = None
+    # The least throughput wanted, as a share of the same scenario's on the last release.
+    gain: float | None = None
     size: int = KIB
     http2: bool = False
 
@@ -85,6 +90,16 @@ class Scenario:
             # The full rate is near what its middleware can serve, and would measure a queue.
             return base_rate / 2
         return base_rate / {64 * KIB: 5, MIB: 25}.get(self.size, 1)
+
+    def on_the_release(self) -> "Scenario":
+        return replace(
+            self,
+            name=f"released-{self.name}",
+            title=f"{self.title}, last release",
+            stack=replace(self.stack, released=True),
+            target=None,
+            gain=None,
+        )
 
     @property
     def label(self) -> str:
@@ -108,9 +123,7 @@ def _with_own_baseline(name: str, title: str, stack: Stack, size: int = KIB) -> 
     ]
 
 
-def _confirmed(
-    name: str, title: str, stack: Stack, baseline: str | None = None, target: float | None = None
-) -> list[Scenario]:
+def _confirmed(name: str, title: str, stack: Stack, target: float | None = None) -> list[Scenario]:
     """The same servers, with a replica: without confirming and the journal, and with them."""
     confirmed = replace(stack, has_replica=True)
     without = replace(confirmed, unprotected=True)
@@ -119,7 +132,7 @@ def _confirmed(
             f"unconfirmed{name}",
             f"Fresh key, no confirming or journal{title}",
             without,
-            baseline=baseline,
+            baseline=None,
         ),
         Scenario(
             f"replicas{name}",
@@ -131,60 +144,70 @@ def _confirmed(
     ]
 
 
-def _duel(service: Service, app: str, peer: str, fresh: float, replay: float) -> list[Scenario]:
-    loads: list[tuple[Keys, str, float]] = [
-        ("fresh", "Fresh key", fresh),
-        ("replay", "Replay", replay),
-    ]
-    theirs, ours = Stack("peer", service), Stack("filter", service)
+def _duel(
+    service: Service, app: str, peer: str, targets: dict[Keys, list[float]]
+) -> list[Scenario]:
+    """`targets` are for Wasm and for native."""
     scenarios = []
-    for keys, load, target in loads:
-        rival = f"{keys}-{peer}"
+    for keys, (wasm, native) in targets.items():
+        rival, name, load = f"{keys}-{peer}", f"{keys}-{service}", f"{LOADS[keys]}, {app}"
+        ours = Stack("filter", service)
         scenarios += [
-            Scenario(rival, f"{load}, {app} with {peer}", theirs, keys, None),
+            Scenario(rival, f"{load} with {peer}", Stack("peer", service), keys, None),
+            Scenario(name, f"Wasm: {load}", ours, keys, rival, wasm),
             Scenario(
-                f"{keys}-{service}", f"{load}, {app} with the filter", ours, keys, rival, target
+                f"native-{name}", f"Native: {load}", replace(ours, native=True), keys, rival, native
             ),
         ]
     return scenarios
 
 
-def _native() -> list[Scenario]:
-    ours, large = Stack(native=True), 64 * KIB
-    fastapi, fastify = replace(ours, service="fastapi"), replace(ours, service="fastify")
-    rows: list[tuple[str, str, Stack, Keys, str, float | None]] = [
-        ("fresh", "fresh key", ours, "fresh", "plain", 0.7),
-        ("replay", "replay", ours, "replay", "plain", 1.6),
-        ("unkeyed", "no key", ours, "unkeyed", "plain", 0.95),
-        ("inline", "fresh key, no guard", replace(ours, inline=True), "fresh", "plain", None),
-        ("fresh-64k", "fresh key, 64 KiB", ours, "fresh", "plain-64k", 0.45),
-        ("replay-64k", "replay, 64 KiB", ours, "replay", "plain-64k", 0.95),
-        ("fresh-fastify", "fresh key, Fastify", fastify, "fresh", "fresh-node-idempotency", 1.05),
-        ("replay-fastify", "replay, Fastify", fastify, "replay", "replay-node-idempotency", 2.5),
-        ("fresh-fastapi", "fresh key, FastAPI", fastapi, "fresh", "fresh-fastapi-alcazaba", 4),
-        ("replay-fastapi", "replay, FastAPI", fastapi, "replay", "replay-fastapi-alcazaba", 5),
-        ("fresh-http2", "fresh key, HTTP/2", ours, "fresh", "plain-http2", None),
-        ("replay-http2", "replay, HTTP/2", ours, "replay", "plain-http2", None),
-        ("unkeyed-http2", "no key, HTTP/2", ours, "unkeyed", "plain-http2", None),
-    ]
+def _headline(
+    module: str, keys: Keys, size: int, target: float, gain: float | None
+) -> list[Scenario]:
+    """With its twin on the last release."""
+    prefix = "native-" if module == "Native" else ""
+    suffix, more = ("-64k", ", 64 KiB") if size > KIB else ("", "")
+    name, title = f"{prefix}{keys}{suffix}", f"{module}: {LOADS[keys]}{more}"
+    stack = Stack(native=bool(prefix))
+    scenario = Scenario(name, title, stack, keys, f"plain{suffix}", target, gain, size)
+    return [scenario, scenario.on_the_release()]
+
+
+def _growth(prefix: str, module: str, stack: Stack) -> list[Scenario]:
+    """Each is a share of one worker on one Redis."""
+    one, title = f"{prefix}fresh", f"{module}: fresh key"
     return [
         Scenario(
-            f"native-{name}",
-            f"Native: {title}",
-            stack,
-            keys,
-            baseline,
-            target,
-            size=large if name.endswith("64k") else KIB,
-            http2=name.endswith("http2"),
-        )
-        for name, title, stack, keys, baseline, target in rows
+            f"{one}-2workers", f"{title}, two workers", replace(stack, workers=2), baseline=one
+        ),
+        Scenario(
+            f"{one}-3shards",
+            f"{title}, three shards",
+            replace(stack, store="redis-cluster"),
+            baseline=one,
+        ),
     ]
 
 
 ALL = [
     Scenario("plain", "No filter", Stack("none"), baseline=None),
-    Scenario("fresh", "Fresh key, detached", target=0.35),
+    *_headline("Native", "fresh", KIB, 0.75, 1.2),
+    *_headline("Native", "replay", KIB, 2.0, 1.05),
+    *_headline("Native", "unkeyed", KIB, 0.95, 1.04),
+    *_headline("Wasm", "fresh", KIB, 0.38, 1.1),
+    *_headline("Wasm", "replay", KIB, 0.95, 1.05),
+    *_headline("Wasm", "unkeyed", KIB, 0.90, 1.15),
+    Scenario("plain-64k", "No filter, 64 KiB", Stack("none"), baseline=None, size=64 * KIB),
+    *_headline("Native", "fresh", 64 * KIB, 0.50, 1.25),
+    *_headline("Native", "replay", 64 * KIB, 0.95, None),
+    *_headline("Wasm", "fresh", 64 * KIB, 0.22, 1.35),
+    *_headline("Wasm", "replay", 64 * KIB, 0.45, 1.5),
+    *_duel("fastify", "Fastify", "node-idempotency", {"fresh": [0.6, 1.15], "replay": [1.6, 2.5]}),
+    *_duel("fastapi", "FastAPI", "fastapi-alcazaba", {"fresh": [4, 4], "replay": [4, 5]}),
+    Scenario("plain-2workers", "No filter, two workers", Stack("none", workers=2)),
+    *_growth("native-", "Native", Stack(native=True)),
+    *_growth("", "Wasm", Stack()),
     Scenario(
         "million",
         "Fresh key, a million records stored",
@@ -193,8 +216,7 @@ ALL = [
         target=0.9,
     ),
     Scenario("inline", "Fresh key, inline", Stack(inline=True), target=0.5),
-    Scenario("replay", "Replay", keys="replay", target=0.9),
-    Scenario("unkeyed", "No key", keys="unkeyed", target=0.85),
+    Scenario("native-inline", "Native: fresh key, no guard", Stack(native=True, inline=True)),
     Scenario(
         "skipped",
         "No key, filter skipped by a route",
@@ -202,33 +224,48 @@ ALL = [
         "unkeyed",
         target=0.95,
     ),
-    *_duel("fastapi", "FastAPI", "fastapi-alcazaba", 4, 4),
-    *_duel("fastify", "Fastify", "node-idempotency", 0.6, 1.6),
     *_pair("memory", "memory store", Stack(store="memory")),
-    *_pair("cluster", "Redis Cluster", Stack(store="redis-cluster")),
-    *_confirmed("", "", Stack(), "plain", 0.95),
-    *_confirmed("-native", ", native", Stack(native=True), "plain", 0.95),
-    *_confirmed("-cluster", ", Redis Cluster", Stack(store="redis-cluster"), "plain", 0.95),
+    *_confirmed("", "", Stack(), 0.95),
+    *_confirmed("-native", ", native", Stack(native=True), 0.95),
+    *_confirmed("-cluster", ", Redis Cluster", Stack(store="redis-cluster"), 0.95),
     *_confirmed("-1ms", ", Redis 1 ms away", Stack(distance_ms=1)),
     *_confirmed("-5ms", ", Redis 5 ms away", Stack(distance_ms=5)),
     *_pair("encrypted", "encrypted", Stack(encrypted=True)),
-    *_pair("reader", "with the reader alone, as on Istio", Stack(reader=True)),
-    Scenario("unkeyed-reader", "No key, with the reader alone", Stack(reader=True), "unkeyed"),
-    *_with_own_baseline("64k", "64 KiB", Stack(), 64 * KIB),
+    *_pair("reader", "with a reader, as on Istio", Stack(reader=True)),
+    Scenario("unkeyed-reader", "No key, with a reader", Stack(reader=True), "unkeyed"),
     *_with_own_baseline("1m", "1 MiB, 16 connections", Stack(), MIB),
-    *_with_own_baseline("2workers", "two workers", Stack(workers=2)),
     *[replace(it, http2=True) for it in _with_own_baseline("http2", "HTTP/2", Stack())],
-    *_native(),
+    *[
+        Scenario(
+            f"native-{keys}-http2",
+            f"Native: {load}, HTTP/2",
+            Stack(native=True),
+            keys,
+            "plain-http2",
+            http2=True,
+        )
+        for keys, load in LOADS.items()
+    ],
 ]
 
 # Not a load: it counts round trips and bytes.
 COSTS = "costs"
 
 
+def is_main(scenario: Scenario) -> bool:
+    """The defaults, beside plain Envoy or a peer."""
+    defaults = Stack(service=scenario.stack.service, native=scenario.stack.native)
+    return bool(scenario.target) and replace(scenario.stack, variant=Variant()) == defaults
+
+
 def select(patterns: list[str]) -> set[str]:
     """The names that `patterns` match, with the baselines that they need."""
     names = [scenario.name for scenario in ALL] + [COSTS]
-    groups = {"all": names, "targets": [it.name for it in ALL if it.target] + [COSTS]}
+    groups = {
+        "all": names,
+        "main": [it.name for it in ALL if is_main(it)],
+        "targets": [it.name for it in ALL if it.target] + [COSTS],
+    }
     chosen: set[str] = set()
     for pattern in patterns:
         matched = groups.get(pattern) or [name for name in names if fnmatchcase(name, pattern)]
@@ -236,6 +273,8 @@ def select(patterns: list[str]) -> set[str]:
             known = " ".join([*groups, *names])
             raise BenchError(f"SCENARIOS: nothing matches {pattern}. Choose from: {known}")
         chosen.update(matched)
+        if pattern in groups:
+            chosen.update({f"released-{name}" for name in matched} & set(names))
     for scenario in reversed(ALL):
         if scenario.name in chosen and scenario.baseline:
             chosen.add(scenario.baseline)
@@ -252,7 +291,7 @@ def expand(names: set[str], variants: list[Variant]) -> list[Scenario]:
     """Each chosen scenario that has the filter, once for each variant."""
     scenarios = []
     for scenario in (it for it in ALL if it.name in names):
-        if scenario.stack.layer != "filter":
+        if scenario.stack.layer != "filter" or scenario.stack.released:
             scenarios.append(scenario)
             continue
         stack = scenario.stack
@@ -260,6 +299,6 @@ def expand(names: set[str], variants: list[Variant]) -> list[Scenario]:
         scenarios += [
             replace(scenario, stack=replace(stack, variant=variant))
             for variant in variants
-            if (on_one_redis and not stack.native) or not variant.config
+            if on_one_redis or not variant.config
         ]
     return scenarios

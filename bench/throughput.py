@@ -5,6 +5,7 @@ each one's Envoy and service are frozen except during its turns, which are short
 """
 
 import os
+import random
 import signal
 import subprocess
 import time
@@ -15,13 +16,14 @@ from load import Load
 from scenarios import ROOT
 from servers import PATIENCE, cpu_seconds
 
-TURN_SECONDS = 0.1
+TURN_SECONDS = 0.2
 
 
 @dataclass
 class Throughput:
     per_second: float
     envoy_cpu_us: float
+    redis_cpu_us: float
     total_cpu_us: float
 
 
@@ -31,9 +33,9 @@ def measure(loads: list[Load], seconds: float) -> list[Throughput]:
         runners = [_Runner(load, cleanup) for load in loads]
         # Time for wrk to connect.
         time.sleep(0.2)
-        for turn in range(max(1, round(seconds / TURN_SECONDS))):
-            # Back and forth, so that no scenario always follows the same one.
-            for runner in runners if turn % 2 == 0 else reversed(runners):
+        for _ in range(max(1, round(seconds / TURN_SECONDS))):
+            # In any fixed order, some scenarios would always find the caches warmer.
+            for runner in random.sample(runners, len(runners)):
                 runner.take_turn()
         return [runner.finish() for runner in runners]
 
@@ -96,7 +98,8 @@ class _Runner:
         if not least <= runs <= most:
             raise self.load.failure(f"the service ran {runs} times for {answered} responses")
         each = 1e6 / answered
-        return Throughput(answered / self.seconds, self.cpu[0] * each, sum(self.cpu) * each)
+        envoy, _service, _wrk, *stores = (seconds * each for seconds in self.cpu)
+        return Throughput(answered / self.seconds, envoy, sum(stores), sum(self.cpu) * each)
 
     def _signal(self, number: int) -> None:
         for process in self.own:

@@ -1,6 +1,6 @@
 # make bench [SCENARIOS="fresh replay*"] [COMPARE="a.wasm b.wasm"]; see bench/README.md.
 # The short form of `test-bench`. All of them take five minutes, even at a second each.
-SAMPLE_SCENARIOS := costs fresh replay-fastify native-replay-http2
+SAMPLE_SCENARIOS := costs fresh released-fresh replay-fastify native-replay-http2
 SCENARIOS ?= $(if $(IS_SHORT),$(SAMPLE_SCENARIOS),all)
 COMPARE ?=
 ROUNDS ?= 5
@@ -19,7 +19,8 @@ BENCH_PYTHON := PATH="$$PATH:/usr/sbin" $(BENCH_VENV)/bin/python
 
 bench: module native bench-tools
 	cargo build --locked --quiet $(CLIENT_FEATURES) --profile $(CLIENT_PROFILE) --example http2_load
-	@HTTP2_LOAD=$(abspath $(TARGET_DIR))/$(subst dev,debug,$(CLIENT_PROFILE))/examples/http2_load $(BENCH_PYTHON) bench/main.py --scenarios '$(SCENARIOS)' --compare '$(COMPARE)' \
+	@RELEASE=$$(scripts/released.sh module $(if $(IS_SHORT),,native)) && export RELEASE && \
+		HTTP2_LOAD=$(abspath $(TARGET_DIR))/$(subst dev,debug,$(CLIENT_PROFILE))/examples/http2_load $(BENCH_PYTHON) bench/main.py --scenarios '$(SCENARIOS)' --compare '$(COMPARE)' \
 		--rounds '$(ROUNDS)' --duration '$(DURATION)' --rate '$(RATE)' --out '$(OUT)'
 
 # Shows that wrong answers are caught, and that each of SCENARIOS runs. Its figures mean nothing.
