@@ -33,20 +33,6 @@ static_resources:
                 route: {cluster: service, timeout: 60s}
           http_filters:
           # Authentication, rate limits and CORS go here, before the filter.
-          # Hands the filter a keyed body that is larger than the listener's buffer.
-          - name: idempotency_reader
-            typed_config:
-              "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
-              config:
-                name: idempotency_reader
-                failure_policy: FAIL_RELOAD
-                vm_config:
-                  vm_id: idempotency
-                  runtime: envoy.wasm.runtime.v8
-                  code: {local: {filename: dist/idempotency.wasm}}
-                configuration:
-                  "@type": type.googleapis.com/google.protobuf.StringValue
-                  value: '{"role": "reader"}'
           - name: idempotency
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm

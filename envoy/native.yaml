@@ -21,7 +21,14 @@ static_resources:
     # Or thousands of new clients are all read before any request can finish.
     max_connections_to_accept_per_socket_event: 64
     filter_chains:
-    - filters:
+    # Lets the guard hide a TCP reset too. On a listener with TLS, that socket takes its place.
+    - transport_socket:
+        name: idempotency_guard
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.transport_sockets.dynamic_modules.v3.DynamicModuleTransportSocket
+          dynamic_module_config: {module: {local: {filename: dist/libidempotency.so}}}
+          transport_socket_name: idempotency_guard
+      filters:
       # Keeps a keyed request running when its client hangs up.
       - name: idempotency_guard
         typed_config:

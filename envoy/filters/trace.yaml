@@ -4,7 +4,7 @@
 # reaches, and a Wasm call carries none. A Lua call does, so the script calls a listener that
 # answers with them.
 http_filters:
-# Directly before the reader, or the filter. With no header in `keys`, any request may be keyed.
+# Directly before the filter, or its reader. With no header in `keys`, any request may be keyed.
 - name: idempotency_trace
   typed_config:
     "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua

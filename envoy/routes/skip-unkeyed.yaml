@@ -21,6 +21,3 @@
     idempotency:
       "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig
       disabled: true
-    idempotency_reader:
-      "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig
-      disabled: true

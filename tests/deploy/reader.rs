@@ -91,7 +91,7 @@ async fn a_reader_and_the_flag_work_together() {
 async fn with_neither_reader_nor_flag_nothing_is_sent_and_the_log_names_both() {
     for setup in [Setup::MEMORY, Setup::MEMORY.inline()] {
         let stack = setup
-            .start(|config| short_wait(config.without_flag().without_reader()))
+            .start(|config| short_wait(config.without_flag()))
             .await;
         let request = Request::post("/pay").key("k").body("{}");
         for request in [request.clone(), request.trailer("checksum", "1")] {

@@ -110,3 +110,22 @@ pub async fn a_hang_up_before_any_connection_to_the_service_leaves_the_key_free(
     retry.assert_fresh(201);
     assert_eq!(stack.upstream.runs(&path), 1);
 }
+
+#[support::tag(wasm_only)]
+#[tokio::test]
+async fn a_request_for_events_that_is_too_large_to_go_inline_is_detached() {
+    let small_buffer = |config: Config| {
+        (config
+            .patient()
+            .settings(json!({"max_inline_size": 32_768})))
+        .edit_listener("public", |it| {
+            it["per_connection_buffer_limit_bytes"] = json!(32_768)
+        })
+    };
+    let stack = Setup::MEMORY.start(small_buffer).await;
+    let (path, request) = asking_for_events("");
+    stack.upstream.on(&path, events().chunk("one"));
+    let answer = stack.send(&request.body(vec![b'x'; 200_000])).await;
+    assert_eq!(answer.assert_fresh(200).body, "one");
+    assert_eq!(stack.upstream.seen(&path)[0].body.len(), 200_000);
+}

@@ -171,7 +171,6 @@ fn no_buffer_limit_is_raised_and_the_filter_is_told_of_a_small_one() {
         };
         assert_eq!(limits(&added), limits(input));
         assert_eq!(Config::from_yaml(&added).setting(setting), size);
-        assert_eq!(added.contains("idempotency_reader"), options.is_empty());
     }
 }
 
@@ -221,8 +220,8 @@ fn listeners_added_one_at_a_time_share_the_store() {
     assert_eq!(first.matches("allow_on_headers_stop_iteration").count(), 1);
     assert_eq!(
         first.matches(module).count(),
-        3,
-        "the reader, the filter and the bridge"
+        2,
+        "the filter and the bridge"
     );
     let second = add("--listener members").input(first).ok().out;
     assert_eq!(

@@ -156,10 +156,8 @@ fn protection_keys_must_reach_the_vm_but_are_not_needed_to_check() {
 
 #[test]
 fn the_filter_needs_the_flag_or_a_reader_even_inside_a_matcher() {
-    let config = (shipped()
-        .without_reader()
-        .settings(json!({"max_request_size": "1MiB"})))
-    .edit_plugin(|plugin| plugin["allow_on_headers_stop_iteration"] = false.into());
+    let config = (shipped().settings(json!({"max_request_size": "1MiB"})))
+        .edit_plugin(|plugin| plugin["allow_on_headers_stop_iteration"] = false.into());
     assert_finds(config.clone().before_filter(reader()), &[]);
     let wrapped = config.clone().edit_http(|manager| {
         manager["http_filters"][0] = in_matcher(manager["http_filters"][0].take());
@@ -263,19 +261,17 @@ fn a_route_is_judged_by_the_policies_that_can_apply_to_it() {
 
 #[test]
 fn buffers_must_hold_the_largest_request() {
-    assert_finds(shipped().without_reader(), &["warning buffer-too-small"]);
-    let small = shipped()
-        .without_reader()
-        .edit_listener("public", |listener| {
-            listener["per_connection_buffer_limit_bytes"] = 32768.into()
-        });
-    assert_finds(small.clone(), &["error buffer-too-small"]);
+    let small = shipped().edit_listener("public", |listener| {
+        listener["per_connection_buffer_limit_bytes"] = 32768.into()
+    });
+    assert_finds(small.clone(), &[]);
+    let inline = |config: Config| config.settings(json!({"forward": null}));
+    assert_finds(inline(small.clone()), &["error buffer-too-small"]);
     assert_finds(
-        small.clone().settings(json!({"max_request_size": "32KiB"})),
+        inline(small).settings(json!({"max_request_size": "32KiB"})),
         &[],
     );
-    assert_finds(small.before_filter(reader()), &[]);
-    let on_host = shipped().without_reader().edit_routes(|table| {
+    let on_host = inline(shipped()).edit_routes(|table| {
         table["virtual_hosts"][0]["per_request_buffer_limit_bytes"] = 9.into()
     });
     assert_finds(on_host, &["error buffer-too-small"]);

@@ -185,11 +185,11 @@ fn an_upgrade_with_its_own_filters_needs_the_filter_too() {
             manager["upgrade_configs"] = json!([{"upgrade_type": kind, "filters": filters}]);
         })
     };
-    assert_finds(upgrading("websocket", 2), &["warning upgrade-unprotected"]);
+    assert_finds(upgrading("websocket", 1), &["warning upgrade-unprotected"]);
     for config in [
         upgrading("websocket", 0),
-        upgrading("websocket", 3),
-        upgrading("CONNECT", 2),
+        upgrading("websocket", 2),
+        upgrading("CONNECT", 1),
     ] {
         assert_finds(config, &[]);
     }

@@ -129,3 +129,30 @@ fn add_copies_the_claims() {
         "{notes}"
     );
 }
+
+#[test]
+fn the_guard_has_its_socket_only_without_tls_and_follows_the_filter_to_another_module() {
+    let socket_of = |text: &str| {
+        let listener = &Config::from_yaml(text).bootstrap["static_resources"]["listeners"][0];
+        listener["filter_chains"][0]["transport_socket"].clone()
+    };
+    let with_socket = |socket: Value| {
+        let config = Config::from_yaml(&added()).edit_listener("public", |listener| {
+            listener["filter_chains"][0]["transport_socket"] = socket
+        });
+        config.bootstrap.to_string()
+    };
+    let shipped = socket_of(&std::fs::read_to_string(repo_path("envoy/native.yaml")).unwrap());
+    assert_eq!(socket_of(&added()), shipped);
+    let update = |text: &str| idemctl("add - --native --update", text).1;
+    assert_eq!(socket_of(&update(&with_socket(Value::Null))), shipped);
+    let tls = json!({"name": "envoy.transport_sockets.tls"});
+    assert_eq!(socket_of(&update(&with_socket(tls.clone()))), tls);
+
+    let moved = idemctl(
+        "add - --native --update --module /m/libidempotency.so",
+        &added(),
+    )
+    .1;
+    assert_eq!(moved.matches("/m/libidempotency.so").count(), 3, "{moved}");
+}

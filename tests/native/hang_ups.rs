@@ -11,8 +11,8 @@ use tokio::process::Command;
 use tokio::time::sleep;
 
 use crate::frames::{Client, GOAWAY, PING, cancel, frame, post};
-use crate::support::{Config, Reply, Stack, issue_certificate};
-use crate::{SHIPPED, Slow, can_hide_resets};
+use crate::support::{Config, Reply, Setup, Stack, issue_certificate};
+use crate::{SHIPPED, Slow, WITHOUT_SOCKET, has_socket_filters};
 
 /// Time for Envoy to act on a hang-up, if it is going to.
 pub const NOTICE: Duration = Duration::from_millis(200);
@@ -28,6 +28,7 @@ pub enum Leaving {
     Http2TcpReset,
 }
 
+/// The ways that the guard hides on any listener.
 pub const HIDDEN: [Leaving; 6] = {
     use Leaving::*;
     [
@@ -77,11 +78,13 @@ pub async fn leave(
 #[tokio::test]
 #[ignore = "make test-native"]
 async fn a_request_survives_each_kind_of_hang_up_whatever_its_responses_size() {
-    let stack = SHIPPED.start(Config::patient).await;
-    for (how, size) in HIDDEN
-        .into_iter()
-        .flat_map(|how| [(how, 10), (how, 900_000)])
-    {
+    let all = [&HIDDEN[..], &[Leaving::Http2TcpReset]].concat();
+    tokio::join!(survive(SHIPPED, &all), survive(WITHOUT_SOCKET, &HIDDEN));
+}
+
+async fn survive(setup: Setup, ways: &[Leaving]) {
+    let stack = setup.start(Config::patient).await;
+    for (how, size) in ways.iter().flat_map(|how| [(*how, 10), (*how, 900_000)]) {
         println!("{how:?}, {size} bytes");
         let slow = Slow::new(&stack, "", size);
         let _socket = leave(
@@ -206,11 +209,11 @@ async fn an_answer_to_a_client_that_has_left_does_not_end_its_request() {
     slow.assert_survives(&stack).await;
 }
 
-/// The kernel must hide it, since Envoy closes such a connection before any filter hears of it.
+/// With no transport socket the kernel must hide it, since Envoy closes such a connection before any filter hears of it.
 #[tokio::test]
 #[ignore = "make test-native"]
 async fn a_tcp_reset_under_http2_is_hidden_and_its_connection_closes_afterwards() {
-    let stack = SHIPPED.start(Config::patient).await;
+    let stack = WITHOUT_SOCKET.start(Config::patient).await;
     for cancels_first in [false, true] {
         let slow = Slow::new(&stack, "", 10);
         let mut client = Client::connect(stack.envoy.port).await;
@@ -223,7 +226,7 @@ async fn a_tcp_reset_under_http2_is_hidden_and_its_connection_closes_afterwards(
         client.0.set_zero_linger().unwrap();
         drop(client);
         sleep(NOTICE).await;
-        if can_hide_resets() {
+        if has_socket_filters() {
             slow.assert_survives(&stack).await;
         } else {
             slow.assert_unknown(&stack).await;

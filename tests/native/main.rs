@@ -20,9 +20,17 @@ use support::{Config, Gate, Reply, Request, Setup, Stack, unique};
 const SHIPPED: Setup =
     Setup::REDIS.placed("native", |_| Config::shipped("envoy/native.yaml").native());
 
-/// Whether the kernel lets this process, and so its Envoy, filter a TCP socket. If not, a TCP reset
-/// cannot be hidden from a connection that is being read.
-fn can_hide_resets() -> bool {
+/// The guard as it is on a listener with TLS, which cannot have its transport socket.
+const WITHOUT_SOCKET: Setup = Setup::REDIS.placed("native, without its socket", |_| {
+    let config = Config::shipped("envoy/native.yaml").native();
+    config.edit_listener("public", |listener| {
+        listener["filter_chains"][0]["transport_socket"].take();
+    })
+});
+
+/// Whether the kernel lets this process, and so its Envoy, filter a TCP socket. If not, only the
+/// transport socket can hide a TCP reset from a connection that is being read.
+fn has_socket_filters() -> bool {
     use std::os::fd::AsRawFd;
     let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let mut keep_all = libc::sock_filter {

@@ -9,8 +9,10 @@ use tokio::time::sleep;
 
 use crate::frames::{Client, post};
 use crate::hang_ups::{HIDDEN, Leaving, NOTICE, leave};
-use crate::support::{Config, Gate, Reply, Request, Stack, noise, unique};
-use crate::{SHIPPED, can_hide_resets};
+use crate::support::{Config, Gate, Reply, Request, Setup, Stack, noise, unique};
+use crate::{SHIPPED, WITHOUT_SOCKET, has_socket_filters};
+
+const HANG_UPS: usize = 2000;
 
 fn configure(config: Config) -> Config {
     let waits = json!({"match": {"path": "/waits/{id}"}, "on_concurrent": "wait"});
@@ -144,7 +146,9 @@ async fn a_client_that_does_not_read_its_stream_does_not_hold_back_the_record() 
 #[tokio::test]
 #[ignore = "make test-native"]
 async fn the_services_connections_are_shared_and_never_shielded() {
-    let stack = SHIPPED.start(|config| config.patient().workers(1)).await;
+    let stack = WITHOUT_SOCKET
+        .start(|config| config.patient().workers(1))
+        .await;
     stack.upstream.handle(|_| events().chunk("one"));
     let mut client = Client::connect(stack.envoy.port).await;
     for number in 0..100 {
@@ -174,10 +178,24 @@ async fn the_services_connections_are_shared_and_never_shielded() {
 #[tokio::test]
 #[ignore = "make test-native"]
 async fn two_thousand_hang_ups_at_random_moments_leave_none_run_twice() {
+    assert!(unknown_after_hang_ups(SHIPPED).await < HANG_UPS / 100);
+}
+
+#[tokio::test]
+#[ignore = "make test-native"]
+async fn nor_do_they_without_the_transport_socket() {
+    // With no filter either, any stream can be lost, and a seventh of the others.
+    let most = match has_socket_filters() {
+        true => HANG_UPS / 100,
+        false => HANG_UPS * 4 / 7,
+    };
+    assert!(unknown_after_hang_ups(WITHOUT_SOCKET).await < most);
+}
+
+async fn unknown_after_hang_ups(setup: Setup) -> usize {
     const CLIENTS: usize = 20;
-    const ROUNDS: usize = 100;
     const STEP: Duration = Duration::from_millis(8);
-    let stack = SHIPPED.start(|config| config.patient().workers(2)).await;
+    let stack = setup.start(|config| config.patient().workers(2)).await;
     stack
         .upstream
         .handle(|seen| match seen.target.starts_with("/stream") {
@@ -188,7 +206,7 @@ async fn two_thousand_hang_ups_at_random_moments_leave_none_run_twice() {
     let ways = [&HIDDEN[..], &[Leaving::Http2TcpReset]].concat();
     let [unknown, unseen] = [0, 0].map(AtomicUsize::new);
     let client = async |number: usize| {
-        for round in 0..ROUNDS {
+        for round in 0..HANG_UPS / CLIENTS {
             let (kind, how) = (
                 ["stream", "whole"][round % 2],
                 ways[(number + round) % ways.len()],
@@ -212,13 +230,10 @@ async fn two_thousand_hang_ups_at_random_moments_leave_none_run_twice() {
         }
     };
     join_all((0..CLIENTS).map(client)).await;
-    let (unknown, unseen, all) = (unknown.into_inner(), unseen.into_inner(), CLIENTS * ROUNDS);
-    println!("of {all} hang-ups, {unknown} are unknown, of which the service never saw {unseen}");
-    // Otherwise, any stream can be lost, and a seventh of the others.
-    let most = if can_hide_resets() {
-        all / 100
-    } else {
-        all * 4 / 7
-    };
-    assert!(unknown < most && unseen < all / 200);
+    let (unknown, unseen) = (unknown.into_inner(), unseen.into_inner());
+    println!(
+        "of {HANG_UPS} hang-ups, {unknown} are unknown, of which the service never saw {unseen}"
+    );
+    assert!(unseen < HANG_UPS / 200);
+    unknown
 }

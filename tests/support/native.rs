@@ -47,6 +47,9 @@ impl Config {
                 let position = filter_position(manager).unwrap();
                 replace_filter(&mut manager["http_filters"], position, &clusters);
                 filters.insert(filters.len() - 1, shipped_filters()[0].clone());
+                if chain["transport_socket"].is_null() {
+                    chain["transport_socket"] = shipped_chain()["transport_socket"].clone();
+                }
                 changed = true;
             }
         });
@@ -59,8 +62,12 @@ impl Config {
     }
 }
 
+fn shipped_chain() -> &'static Value {
+    &SHIPPED["static_resources"]["listeners"][0]["filter_chains"][0]
+}
+
 fn shipped_filters() -> &'static Value {
-    &SHIPPED["static_resources"]["listeners"][0]["filter_chains"][0]["filters"]
+    &shipped_chain()["filters"]
 }
 
 fn replace_filter(filters: &mut Value, position: usize, clusters: &Value) {

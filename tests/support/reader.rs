@@ -32,14 +32,12 @@ impl Config {
         })
     }
 
-    pub fn without_reader(self) -> Config {
-        self.edit_http(remove_reader)
-    }
-
     /// Puts a new reader before the filter, in the filter's VM unless `vm_id` is given.
     pub fn reader(self, vm_id: Option<&str>) -> Config {
         let mut vm = json!(null);
-        let config = (self.without_reader()).edit_plugin(|plugin| vm = plugin["vm_config"].clone());
+        let config = self
+            .edit_http(remove_reader)
+            .edit_plugin(|plugin| vm = plugin["vm_config"].clone());
         if let Some(id) = vm_id {
             vm["vm_id"] = id.into();
         }

@@ -101,9 +101,6 @@ impl Setup {
         if !self.detached {
             // As `add --inline` leaves it.
             config = config.settings(json!({"forward": null, "max_request_size": "1MiB"}));
-            if self.placement.name == "shipped" {
-                config = config.without_reader();
-            }
         }
         let config = edit(config);
         Stack {

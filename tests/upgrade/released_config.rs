@@ -103,14 +103,7 @@ fn rewiring_keeps_the_users_lines_and_module_and_removes_the_old_cluster() {
     let origin = &rest[rest
         .find("          - name: envoy.filters.http.router")
         .unwrap()..rest.find("  # Wasm can only").unwrap()];
-    // A reader goes between these two.
-    let filter = before_settings.find("          # Authentication").unwrap();
-    let (before_filter, filter) = before_settings.split_at(filter);
-    assert!(
-        result.starts_with(before_filter) && result.contains(filter),
-        "{result}"
-    );
-    assert!(result.contains("name: idempotency_reader"), "{result}");
+    assert!(result.starts_with(before_settings), "{result}");
     // The origin gains a mark and a filter, and loses no line.
     let mut lines = result.lines();
     for line in origin.lines() {

@@ -22,9 +22,9 @@ use crate::abi::{Alarm, LogLevel, MetricId, catch_panic, log};
 use crate::metrics::Metrics;
 use crate::{lock, now};
 
-/// A pump stops after this many commands for streams, so that Envoy can poll its sockets. Work that
-/// has started then finishes while it is still in the processor's cache.
-const STREAM_ACTIONS: usize = 12;
+/// A pump stops after this many commands for streams, so that Envoy can poll its sockets. Each such
+/// stop costs two wake-ups between threads: at 12, fresh keys were about a tenth slower.
+const STREAM_ACTIONS: usize = 64;
 /// If other traffic has kept a pump waiting, it goes on for that time divided by this. Otherwise
 /// such traffic could starve keyed requests.
 const WAIT_DIVISOR: Millis = 3;

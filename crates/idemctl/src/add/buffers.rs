@@ -1,14 +1,12 @@
 //! Fits the Wasm module to Envoy's buffer limit. That limit is never raised, since requests without
 //! a key share it.
 
-use idempotency_core::config::{DEFAULT_REQUEST_SIZE, Module, Role};
+use idempotency_core::config::DEFAULT_REQUEST_SIZE;
 use serde_norway::Value;
 
 use super::settings::Object;
 use crate::envoy::listeners::{BUFFER_LIMIT, DEFAULT_BUFFER_LIMIT};
-use crate::envoy::{Message, Plugin, routes};
-use crate::settings::Settings;
-use crate::wiring::filters;
+use crate::envoy::{Message, routes};
 
 /// The least that Envoy will buffer of a keyed request on these routes.
 pub fn limit(listener: &Value, manager: &Value) -> u64 {
@@ -30,16 +28,4 @@ pub fn fit(settings: &mut Object, is_inline: bool, limit: u64) -> Option<String>
     }
     settings.insert(name.into(), limit.into());
     is_inline.then(|| format!("Envoy's buffer limit of {limit} bytes bounds keyed requests"))
-}
-
-/// Puts a reader before the filter, if a detached body can pass the limit and none is there.
-pub fn add_reader(manager: &mut Value, settings: &Settings, limit: u64) -> Option<String> {
-    let mut detached = settings.active().filter(|policy| policy.forward.is_some());
-    let is_needed = settings.config.module == Module::Wasm
-        && detached.any(|policy| policy.max_request_size as u64 > limit)
-        && Plugin::find(manager, Role::Reader).is_none();
-    let chain = manager.list_mut("http_filters");
-    let place = chain.iter().position(Plugin::is_in).filter(|_| is_needed)?;
-    chain.insert(place, filters::reader(&chain[place]));
-    Some("a reader takes keyed bodies past the buffer limit".into())
 }

@@ -27,8 +27,8 @@ pub fn check(site: &FilterSite, routes: &[RoutePolicies]) {
     let check_limit = |route: Option<&Route>, policy: &Policy| {
         let own = route.and_then(Route::buffer_limit);
         let (limit, size) = (own.unwrap_or(of_listener), policy.max_request_size as u64);
-        // The reader takes a detached request's body out of Envoy's buffer as it arrives.
-        if limit >= size || (policy.forward.is_some() && has_reader) {
+        // A detached request's body leaves Envoy's buffer as it arrives.
+        if limit >= size || policy.forward.is_some() {
             return;
         }
         let setting = match route.filter(|_| own.is_some()) {
@@ -37,15 +37,12 @@ pub fn check(site: &FilterSite, routes: &[RoutePolicies]) {
         };
         let problem =
             format!("Envoy buffers {limit} bytes of a request, but max_request_size is {size}");
-        let fix = match policy.forward {
-            Some(_) => "run `idemctl add --update`, which adds a reader".into(),
-            None => format!("lower max_request_size, or raise {setting} for all requests"),
-        };
+        let fix = format!("lower max_request_size, or raise {setting} for all requests");
         // Nobody has asked for more than Envoy's usual limit, so only rare requests are refused.
-        // Inline, Envoy's own 413 does that as well as a lower setting would.
+        // With the flag, Envoy's own 413 does that as well as a lower setting would.
         if policy.max_request_size != DEFAULT_REQUEST_SIZE || limit < DEFAULT_BUFFER_LIMIT {
             site.place.error("buffer-too-small", problem, fix);
-        } else if policy.forward.is_some() || !site.plugin.config.flag(HOLD_FLAG) {
+        } else if !site.plugin.config.flag(HOLD_FLAG) {
             site.place.warn("buffer-too-small", problem, fix);
         }
     };

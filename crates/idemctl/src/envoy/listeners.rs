@@ -3,6 +3,7 @@
 use serde_norway::Value;
 
 use super::message::Message;
+use super::plugin::is_guards_socket;
 
 pub const MANAGER: &str = ".HttpConnectionManager";
 pub const BUFFER_LIMIT: &str = "per_connection_buffer_limit_bytes";
@@ -45,4 +46,9 @@ pub fn covers(pattern: &str, name: &str) -> bool {
     let (pattern, name) = (pattern.to_lowercase(), name.to_lowercase());
     let suffix = pattern.strip_prefix('*');
     suffix.map_or(pattern == name, |suffix| name.ends_with(suffix))
+}
+
+/// Any transport socket but the guard's is taken for TLS.
+pub fn has_tls(chain: &Value) -> bool {
+    chain.has("transport_socket") && !is_guards_socket(chain.at("transport_socket"))
 }

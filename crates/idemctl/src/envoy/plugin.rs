@@ -106,6 +106,11 @@ pub fn is_guard(filter: &Value) -> bool {
     modules.any(|config| is_ours(config, config))
 }
 
+pub fn is_guards_socket(socket: &Value) -> bool {
+    let mut modules = socket.find_all(".DynamicModuleTransportSocket");
+    modules.any(|config| is_ours(config, config))
+}
+
 /// Nothing but a name says which module a file or an image holds.
 fn is_ours(resource: &Value, config: &Value) -> bool {
     let fields = [
@@ -117,6 +122,7 @@ fn is_ours(resource: &Value, config: &Value) -> bool {
         "vm_config.code.local.filename",
         "vm_config.code.remote.http_uri.uri",
         "filter_name",
+        "transport_socket_name",
         "dynamic_module_config.name",
         "dynamic_module_config.module.local.filename",
     ];

@@ -177,6 +177,12 @@ guard:
     "@type": type.googleapis.com/envoy.extensions.filters.network.dynamic_modules.v3.DynamicModuleNetworkFilter
     dynamic_module_config: {module: {local: {filename: $module}}}
     filter_name: idempotency_guard
+# Lets the guard hide a TCP reset. It gets the guard's dynamic_module_config.
+guard_socket:
+  name: idempotency_guard
+  typed_config:
+    "@type": type.googleapis.com/envoy.extensions.transport_sockets.dynamic_modules.v3.DynamicModuleTransportSocket
+    transport_socket_name: idempotency_guard
 # Gives the native module's metrics the names that the dashboard and the alerts expect.
 metric_names:
   name: idempotency

@@ -80,4 +80,14 @@ declare! {
     network_filter_scheduler_new(filter: RawPointer) -> RawPointer;
     network_filter_scheduler_commit(scheduler: RawPointer, event: u64);
     network_filter_scheduler_delete(scheduler: RawPointer);
+
+    transport_socket_io_read(socket: RawPointer, bytes: *mut u8, room: usize, size: &mut usize) -> u32;
+    transport_socket_io_write(socket: RawPointer, bytes: *const u8, most: usize, size: &mut usize) -> u32;
+    transport_socket_io_shutdown_write(socket: RawPointer);
+    transport_socket_read_buffer_add(socket: RawPointer, bytes: *const u8, size: usize);
+    transport_socket_should_drain_read_buffer(socket: RawPointer) -> bool;
+    transport_socket_set_is_readable(socket: RawPointer);
+    transport_socket_write_buffer_get_slices(socket: RawPointer, pieces: *mut RawBytes, count: &mut usize);
+    transport_socket_write_buffer_drain(socket: RawPointer, size: usize);
+    transport_socket_raise_event(socket: RawPointer, event: u32);
 }

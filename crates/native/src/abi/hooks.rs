@@ -7,12 +7,12 @@ use std::ptr::null;
 use std::rc::Rc;
 
 use super::{
-    EnvoyConnection, EnvoyStream, HookAction, LogLevel, MetricScope, RawBytes, RawHeader,
-    RawPointer,
+    EnvoyConnection, EnvoyStream, EnvoyTransport, HookAction, IoResult, LogLevel, MetricScope,
+    RawBytes, RawHeader, RawPointer,
 };
 use super::{catch_panic, copy_lines, copy_pieces, log, slice};
 use crate::filter::{Filter, ReplyEvent};
-use crate::guard::GuardedConnection;
+use crate::guard::{GuardedConnection, Transport};
 use crate::plugin::Plugin;
 
 macro_rules! export {
@@ -89,6 +89,25 @@ unsafe fn end_connection(guarded: *const GuardedConnection) {
     let guarded = unsafe { share(guarded) };
     guarded.connection.end();
     catch_panic(|| guarded.on_close());
+}
+
+/// Runs a transport socket's read or write. A panic closes that connection.
+unsafe fn on_transport(
+    transport: *const Transport,
+    hook: impl FnOnce(&Transport) -> IoResult,
+) -> IoResult {
+    let transport = unsafe { share(transport) };
+    catch_panic(|| hook(&transport)).unwrap_or_else(|| IoResult::default().closing())
+}
+
+/// The guard's parts have no config, so any pointer but null will do for one.
+unsafe fn without_settings(settings: RawBytes) -> *const u8 {
+    if matches!(unsafe { settings.get() }.trim_ascii(), b"" | b"{}") {
+        return std::ptr::dangling();
+    }
+    let line = "invalid configuration: the guard takes no settings; they belong to the HTTP filter";
+    log(LogLevel::Error, line);
+    null()
 }
 
 export! {
@@ -188,11 +207,7 @@ export! {
     fn network_filter_config_destroy() {}
 
     fn network_filter_config_new(_: RawPointer, _: RawBytes, settings: RawBytes) -> *const u8 {
-        if matches!(unsafe { settings.get() }.trim_ascii(), b"" | b"{}") {
-            return std::ptr::dangling();
-        }
-        log(LogLevel::Error, "invalid configuration: the guard takes no settings; they belong to the HTTP filter");
-        null()
+        unsafe { without_settings(settings) }
     }
 
     fn network_filter_new(_: *const u8, filter: RawPointer) -> *const GuardedConnection {
@@ -236,4 +251,46 @@ export! {
             drop(Rc::from_raw(guarded));
         }
     }
+
+    fn transport_socket_factory_config_new(_: RawPointer, _: RawBytes, settings: RawBytes, _: bool) -> *const u8 {
+        unsafe { without_settings(settings) }
+    }
+
+    fn transport_socket_new(_: *const u8, socket: RawPointer) -> *const Transport {
+        Rc::into_raw(Transport::new(EnvoyTransport::new(socket)))
+    }
+
+    fn transport_socket_on_connected(_: RawPointer, transport: *const Transport) {
+        unsafe { share(transport) }.on_connected();
+    }
+
+    fn transport_socket_do_read(_: RawPointer, transport: *const Transport) -> IoResult {
+        unsafe { on_transport(transport, Transport::read) }
+    }
+
+    fn transport_socket_do_write(_: RawPointer, transport: *const Transport, end: bool) -> IoResult {
+        unsafe { on_transport(transport, |transport| transport.write(end)) }
+    }
+
+    fn transport_socket_close(_: RawPointer, transport: *const Transport, _: u32, _: bool) {
+        unsafe { share(transport) }.on_close();
+    }
+
+    fn transport_socket_destroy(transport: *const Transport) {
+        unsafe { Rc::from_raw(transport) }.socket.end();
+    }
+
+    fn transport_socket_can_flush_close() -> bool {
+        true
+    }
+
+    fn transport_socket_start_secure_transport() -> bool {
+        false
+    }
+
+    // Envoy refuses a transport socket without these.
+    fn transport_socket_factory_config_destroy() {}
+    fn transport_socket_set_callbacks() {}
+    fn transport_socket_get_protocol() {}
+    fn transport_socket_get_failure_reason() {}
 }

@@ -2,8 +2,8 @@
 //!
 //! # Invariants
 //!
-//! 1. Envoy's pointer to a stream's or a connection's filter lives in an [`EnvoyStream`] or an
-//!    [`EnvoyConnection`], which cannot leave its thread. `hooks` clears it when Envoy ends that
+//! 1. Envoy's pointer to a stream's or a connection's filter lives in an [`EnvoyStream`], an
+//!    [`EnvoyConnection`] or an [`EnvoyTransport`], which cannot leave its thread. `hooks` clears it when Envoy ends that
 //!    filter, which is before Envoy frees it, and every call checks it first.
 //! 2. Many calls run hooks before they return, and those may end the filter. So the pointer is
 //!    read anew for each call, and a hook holds its own `Rc` of our filter.
@@ -33,6 +33,7 @@ mod hooks;
 mod socket;
 mod stats;
 mod stream;
+mod transport;
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
@@ -45,6 +46,7 @@ pub use connection::{Direction, EnvoyConnection};
 pub use socket::ClientSocket;
 pub use stats::{MetricId, MetricScope};
 pub use stream::{BodySide, EnvoyStream, HeaderMap, HookAction};
+pub use transport::{EnvoyTransport, IoResult, Transfer};
 
 type RawPointer = *mut c_void;
 

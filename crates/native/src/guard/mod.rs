@@ -1,11 +1,12 @@
 //! The network filter. It shows one connection's bytes to the core's guard, and does what that says.
 //! A request holds a [`GuardPin`] for as long as its client's leaving must be hidden.
 //!
-//! `shield` hides TCP resets, which reach no filter. `relief` keeps a pinned request's response
-//! coming while its client does not read.
+//! TCP resets reach no filter. `transport` hides them, or else `shield` does, as under TLS. `relief`
+//! keeps a pinned request's response coming while its client does not read.
 
 mod relief;
 mod shield;
+mod transport;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::{Rc, Weak};
@@ -20,6 +21,7 @@ use relief::Relief;
 pub use relief::wait_if_congested;
 use shield::Shield;
 pub use shield::ShieldUse;
+pub use transport::Transport;
 
 /// More than the parts of Envoy that can stop one connection's reading.
 const MAX_STOPS: u8 = 16;
@@ -93,6 +95,7 @@ pub struct GuardedConnection {
     id: Cell<u64>,
     guard: RefCell<Guard>,
     posture: Cell<Posture>,
+    transport: Option<Rc<Transport>>,
     shield: Shield,
     relief: Relief,
     alarm: OnceCell<Option<Alarm>>,
@@ -100,10 +103,13 @@ pub struct GuardedConnection {
 
 impl GuardedConnection {
     pub fn new(connection: EnvoyConnection) -> Self {
+        let (mut guard, transport) = (Guard::default(), Transport::of_new_connection());
+        guard.resets_are_ends = transport.is_some();
         Self {
             connection,
             id: u64::MAX.into(),
-            guard: RefCell::default(),
+            guard: guard.into(),
+            transport,
             posture: Cell::default(),
             shield: Shield::default(),
             relief: Relief::default(),
@@ -215,6 +221,9 @@ impl GuardedConnection {
         let old = self.posture.replace(new);
         if new.stays_open != old.stays_open {
             self.connection.allow_half_close(new.stays_open);
+            if let Some(transport) = &self.transport {
+                transport.hides_resets.set(new.stays_open);
+            }
         }
         if new.stays_open && !old.stays_open {
             self.restart_others_stops();

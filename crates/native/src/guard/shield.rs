@@ -20,7 +20,8 @@ const CHEAP_RAISES: u32 = 64;
 const PROBES_PER_SECOND: u32 = 250_000;
 
 const REFUSED: &str = "the kernel refuses socket filters, so a TCP reset under HTTP/2 or during a \
-    stream leaves its request's outcome unknown. Recent kernels allow them only with CAP_NET_ADMIN";
+    stream leaves its request's outcome unknown. Recent kernels allow them only with CAP_NET_ADMIN. \
+    A listener without TLS can have the guard's transport socket instead, as in envoy/native.yaml";
 
 /// Whether the kernel allowed the process's first filter.
 static IS_ALLOWED: OnceLock<bool> = OnceLock::new();
@@ -43,9 +44,9 @@ pub struct Shield {
 pub struct ShieldUse(Rc<GuardedConnection>);
 
 impl ShieldUse {
-    /// `None` if the connection has no guard.
+    /// `None` if the connection has no guard, or has our transport socket and so needs no shield.
     pub fn new(stream: &EnvoyStream) -> Option<Self> {
-        let guarded = connection_of(stream)?;
+        let guarded = connection_of(stream).filter(|guarded| guarded.transport.is_none())?;
         guarded.shield.users.update(|users| users + 1);
         Some(Self(guarded))
     }

@@ -51,7 +51,6 @@ pub fn add(target: &Target, manager: &mut Value, additions: &mut Additions) -> R
         false => wasm_filters(target, manager, &settings, &mut additions.notes),
     };
     manager.list_mut("http_filters").splice(place..place, added);
-    (additions.notes).extend(buffers::add_reader(manager, &settings, limit));
     manager::fit(manager, &settings, &mut additions.notes);
     twins::write(target, manager, &settings, additions);
     additions.need_parts(input, manager, &settings);

@@ -9,12 +9,11 @@ use serde_norway::Value;
 use super::additions::Additions;
 use super::input::{Input, Target};
 use super::manager::{self, Need};
-use super::{filter, update};
+use super::{filter, guard, update};
 use crate::add::notes::Notes;
 use crate::envoy::listeners;
 use crate::envoy::xds::ASSUMED;
 use crate::envoy::{LISTENERS, Message, Plugin};
-use crate::wiring::part;
 
 /// Edits a bootstrap's own listeners and those that it gets by LDS.
 pub fn protect_all(
@@ -72,7 +71,7 @@ fn protect(
     let (mut reason, mut is_changed) = (manager::NO_MANAGER, false);
     for field in ["filter_chains", "default_filter_chain"] {
         for chain in listener.items_mut(field) {
-            let has_tls = chain.has("transport_socket");
+            let has_tls = listeners::has_tls(chain);
             let last = chain.items_mut("filters").last_mut();
             let Some(entry) = last.filter(|entry| entry.has("typed_config")) else {
                 continue;
@@ -97,13 +96,13 @@ fn protect(
                 }
                 Need::Update => {
                     update::apply(&target, manager, additions)?;
+                    guard::update(chain, args.module.as_deref());
                     is_changed = true;
                 }
                 Need::Filter => {
                     filter::add(&target, manager, additions)?;
                     if args.native && !args.inline && !listeners::is_quic(&original) {
-                        let filters = chain.list_mut("filters");
-                        filters.insert(filters.len() - 1, part!("guard", module));
+                        guard::add(chain, module);
                     }
                     is_changed = true;
                 }

@@ -5,6 +5,7 @@
 
 mod additions;
 mod filter;
+mod guard;
 mod idle;
 mod input;
 mod listeners;

@@ -23,7 +23,7 @@ pub fn line(input: &Input, listener: &Value) -> Option<String> {
     for chain in listeners::filter_chains(listener) {
         let last = chain.list("filters").last();
         let manager = last.map_or(&Value::Null, |entry| entry.at("typed_config"));
-        match manager::need(input, manager, chain.has("transport_socket")) {
+        match manager::need(input, manager, listeners::has_tls(chain)) {
             Ok(Need::NoFilter) => {}
             Ok(Need::Update) => protected.extend(describe(manager)),
             Ok(Need::Nothing(reason)) => reasons.push(reason),

@@ -75,7 +75,6 @@ pub fn apply(target: &Target, manager: &mut Value, additions: &mut Additions) ->
     if let Some(script) = filters.find(|filter| filter["name"] == TRACE) {
         *script = trace::filter(&parsed);
     }
-    (additions.notes).extend(buffers::add_reader(manager, &parsed, limit));
     manager::fit(manager, &parsed, &mut additions.notes);
     twins::write(target, manager, &parsed, additions);
     additions.restore_origin(target, &parsed, later);
