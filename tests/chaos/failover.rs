@@ -218,7 +218,10 @@ async fn measure(topology: Topology, settings: Settings, blows: &[Blow]) {
             (_, Blow::Loss(loss)) => second_runs == 0 && (refused > 0 || loss == Loss::DeadReplica),
             _ => second_runs == 0,
         };
-        faults.extend((!is_as_promised || slowest_recovery > limit).then_some(line));
+        // The short form shares the machine, so its waits say little.
+        let is_late = slowest_recovery > limit
+            || (settings == Settings::Defaults && rounds > 1 && longest_wait > limit);
+        faults.extend((!is_as_promised || is_late).then_some(line));
     }
     assert_eq!(faults, [""; 0]);
 }

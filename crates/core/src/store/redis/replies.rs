@@ -51,10 +51,17 @@ impl RedisStore {
         for (pending, next) in steps {
             cause = self.advance(now, from, pending, next).or(cause);
         }
+        let may_have_moved = self.options.is_behind_one_address() && self.options.addresses <= 1;
         let lane = self.lane(from.clone());
         lane.failing = cause.is_some();
         match proof {
-            Proof::Lacking(_) => lane.unconfirmed = true,
+            Proof::Lacking(_) => {
+                lane.unconfirmed = true;
+                // A replica may be silent because it is the primary now.
+                if may_have_moved {
+                    lane.reconnect(now);
+                }
+            }
             Proof::Everything => lane.unconfirmed = false,
             Proof::OwnWrites | Proof::Unneeded => {}
         }
