@@ -191,7 +191,7 @@ plant "one replica of two is enough" failover store/redis/batch.rs \
   'holding < replicas.into()' 'holding < 1'
 
 short plant "new keys wait only for their own worker's restore" at-most-once store/redis/watch/mod.rs \
-  'None if self.paused_until.is_some() || self.is_restore_urgent =>' 'None if self.is_restore_urgent =>'
+  'self.paused_until.is_some() || self.is_restore_urgent' 'self.is_restore_urgent'
 
 plant "a claim on an emptied store is believed" at-most-once store/redis/batch.rs \
   '(None, _) => Next::Hold,' '(None, _) if was_read => Next::Hold,'

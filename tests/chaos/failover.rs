@@ -58,10 +58,18 @@ struct Site {
     next_operation: u64,
 }
 
-async fn send(port: u16, operation: u64) -> u16 {
+/// The status, and when the request stopped waiting. The service's own time is no wait.
+async fn send_timed(port: u16, operation: u64) -> (u16, Instant) {
     let request = Request::post("/pay").key(operation.to_string());
     let request = request.header(OPERATION_HEADER, operation.to_string());
-    request.send(port).await.status
+    let answer = request.send(port).await;
+    let millis = answer.header("x-envoy-upstream-service-time");
+    let served_for = Duration::from_millis(millis.map_or(0, |text| text.parse().unwrap()));
+    (answer.status, Instant::now() - served_for)
+}
+
+async fn send(port: u16, operation: u64) -> u16 {
+    send_timed(port, operation).await.0
 }
 
 impl Site {
@@ -101,9 +109,9 @@ impl Site {
         let (mut attempts, mut retries) = (JoinSet::new(), JoinSet::new());
         let traffic = async {
             loop {
-                let status = send(ports[fastrand::usize(..2)], self.next_operation);
+                let answer = send_timed(ports[fastrand::usize(..2)], self.next_operation);
                 let sent = Instant::now();
-                attempts.spawn(async move { (sent, status.await, Instant::now()) });
+                attempts.spawn(async move { (sent, answer.await) });
                 // A retry that comes before its key has been restored is the hardest case.
                 let earlier = self
                     .next_operation
@@ -131,7 +139,7 @@ impl Site {
         };
         let able = tokio::select! { able = strike => able, () = traffic => unreachable!() };
         retries.join_all().await;
-        for (sent, status, answered) in attempts.join_all().await {
+        for (sent, (status, answered)) in attempts.join_all().await {
             if status == 503 {
                 tally.slowest_recovery = tally
                     .slowest_recovery

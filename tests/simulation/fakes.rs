@@ -43,6 +43,9 @@ pub fn record_reply(
     }
     match execute() {
         Answer::Written if script == Script::Avoided => RedisValue::Status,
+        Answer::Refused | Answer::Found { .. } if script == Script::Avoided => {
+            panic!("IFEQ overwrites a record that the script would keep")
+        }
         answer => redis_reply(command, answer),
     }
 }

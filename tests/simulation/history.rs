@@ -69,6 +69,8 @@ pub struct WorkerLog {
     pub crashed_at: Option<Millis>,
     /// When each of its calls to the store met a fault.
     pub store_faults: Vec<Millis>,
+    /// Those of them that were polls.
+    pub poll_faults: Vec<Millis>,
     pub most_bytes_held: usize,
     /// Taken when it was shut down.
     pub leftovers: Option<Leftovers>,
@@ -190,6 +192,7 @@ pub struct LookupLog {
 #[derive(Clone, Copy, Debug)]
 pub struct AppliedWrite {
     pub request: usize,
+    pub issued_at: Millis,
     pub at: Millis,
     pub state: State,
     /// It took the key, as opposed to renewing or ending the request's own record.
@@ -376,9 +379,14 @@ impl History {
     /// Whether its proxy or one of its store calls met a fault before `until`.
     pub fn was_disturbed(&self, request: &RequestLog, until: Millis) -> bool {
         let worker = &self.workers[request.worker];
+        let waited_for_poll = |call: &CallLog| {
+            let is_stuck = |at: &Millis| (*at..at + FAULT_REACH).contains(&call.issued_at);
+            worker.poll_faults.iter().any(is_stuck)
+        };
         worker.crashed_at.is_some_and(|at| at <= until)
             || worker.time_frozen(request.arrived_at, until) > 0
-            || (request.calls.iter()).any(|call| call.faulted && call.issued_at <= until)
+            || (request.calls.iter())
+                .any(|call| (call.faulted || waited_for_poll(call)) && call.issued_at <= until)
     }
 
     /// Whether the store failed this request, or another on its proxy that it may have waited with.

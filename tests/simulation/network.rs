@@ -193,6 +193,7 @@ impl World {
             .push(self.now);
         // Writes wait for a poll, and fail with it.
         if packet.commands.is_empty() {
+            (self.history.workers[packet.worker].poll_faults).push(self.now);
             let open = &self.proxies[packet.worker].open_calls;
             for id in Vec::from_iter(open.iter().map(|call| call.id)) {
                 self.call_log(id).faulted = true;
@@ -364,6 +365,7 @@ impl World {
             }
             Some(new) if is_own => self.history.writes.push(AppliedWrite {
                 request: id.request,
+                issued_at,
                 at: self.now,
                 state: new.state,
                 takes_key: held.is_none_or(|held| held.token != new.token),

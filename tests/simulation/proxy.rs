@@ -86,6 +86,7 @@ impl World {
             origin_checks: Vec::new(),
             crashed_at: None,
             store_faults: Vec::new(),
+            poll_faults: Vec::new(),
             most_bytes_held: 0,
             leftovers: None,
         });

@@ -28,12 +28,14 @@ use coverage::Coverage;
 use world::World;
 
 const FIXED_SEEDS: u64 = 10_000;
-const RARE_SEEDS: [u64; 4] = [
-    // A claim is held after its request has given up.
-    252_984, // A request that follows a redirect asks about the redirect's record.
-    424_300, // A late claim finds again the marker that it read.
-    574_552, // A lookup frees a run that a rollback brought back.
-    655_698,
+const RARE_SEEDS: [u64; 7] = [
+    23_559,  // A restore overtakes a release.
+    167_741, // Two open runs of one key are restored, the older one last.
+    205_227, // A late poll holds up renewals.
+    252_984, // A claim is held after its request has given up.
+    424_300, // A request that follows a redirect asks about the redirect's record.
+    574_552, // A late claim finds again the marker that it read.
+    655_698, // A lookup frees a run that a rollback brought back.
 ];
 
 /// Adds what the seed reached to `coverage`. Returns what went wrong, and the trace if it was kept.

@@ -171,8 +171,10 @@ fn exception(history: &History, claim: &AppliedWrite) -> Option<&'static str> {
     let mut own = earlier
         .clone()
         .filter(|write| write.request == claim.request);
-    let outlived_own_marker = own.clone().any(|write| write.state == State::Released)
-        && own.all(|write| write.at + life <= claim.at);
+    let withdraws_it =
+        |write: &AppliedWrite| write.state == State::Released && claim.issued_at <= write.issued_at;
+    let outlived_own_marker =
+        own.clone().any(withdraws_it) && own.all(|write| write.at + life <= claim.at);
     let previous = earlier
         .filter(|write| history.requests[write.request].operation == operation)
         .last()?;

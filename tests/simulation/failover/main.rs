@@ -20,8 +20,11 @@ const RECOVERY: Millis = 6500;
 /// Behind one address, a dead replica is given up only after 30 s.
 const RECOVERY_BEHIND_ONE_ADDRESS: Millis = 31_500;
 
-/// A claim is withdrawn while a restore sends it again; a replica dies while a worker is idle.
-const RARE_SEEDS: [u64; 2] = [19_919, 20_934];
+const RARE_SEEDS: [u64; 3] = [
+    19_919, // A claim is withdrawn while a restore sends it again.
+    20_934, // A replica dies while a worker is idle.
+    37_261, // A slot moves before its keys are restored.
+];
 
 /// Runs the seed's faults, and then retries each key and sends a new one.
 fn simulate(seed: u64, plan: Plan) -> (Result<(), String>, Site) {

@@ -167,8 +167,10 @@ impl Site {
                 next.remove()(self);
             }
             self.now = tick;
+            // Once the faults are over, no replica lags for as long as a claim waits for it.
+            let must_catch_up = tick > self.plan.calm_from() && (tick / TICK).is_multiple_of(5);
             for replica in 0..self.servers.all.len() {
-                if self.rng.u8(..4) > 0 {
+                if self.rng.u8(..4) > 0 || must_catch_up {
                     self.servers.replicate(replica);
                 }
             }

@@ -39,7 +39,7 @@
 //! | 10 | The run's id, 16 bytes |
 //! | 11, 12 | The fingerprint, and its algorithm: 0 is SHA-256, and 1 has BLAKE3 inside it. No request can be compared with any other, so it gets `record-unreadable` |
 //! | 13 | The digest of the credentials, 16 bytes, unless the caller was named |
-//! | 14 | A CRC-32 of the body, seeded with the key, by which a followed redirect is known |
+//! | 14 | A CRC-32 of the body, or of a long one's BLAKE3 hash, seeded with the key, by which a followed redirect is known |
 //! | 15 to 17 | The attempt, from 1; the start in Unix ms, shown only to operators; and `ttl` in ms |
 //! | 18 to 20 | Flags: observe mode; the run was made with a lookup in force; the response is a lookup's |
 //! | 21 | In an unknown record, the milliseconds that its key had left when it was written. Its age follows, by the store's clock |

@@ -6,6 +6,7 @@
 //! | A record that can never run: completed, erased or restored | Left |
 //! | An attempt that followed this run, or the same one still unknown | Left, unless the shard was emptied |
 //! | The run's own claim, though the run has ended | Replaced |
+//! | Any other later attempt | Replaced by a restored record with its number, even if this run is open |
 //! | Any other marker, claim, unknown outcome or earlier attempt | Replaced |
 //!
 //! The last is from before the run, or is a claim that landed on the empty key and now waits.
@@ -111,6 +112,10 @@ impl Scribe {
                     {
                         return None;
                     }
+                    // That attempt may have run too, so no earlier one may own the key, and free it.
+                    State::Running | State::Unknown if found.attempt > ours.attempt => {
+                        self.restored(now, item, found.attempt)?
+                    }
                     State::Running | State::Unknown | State::Released => self.write(now, item)?,
                     // The policy may let it run again, as it did for this run.
                     State::NotKept if found.attempt < ours.attempt => self.write(now, item)?,
@@ -131,17 +136,21 @@ impl Scribe {
                 memo: None,
                 ..running.clone()
             }),
-            Kind::Ended(summary, at) => {
-                let ended_at = at.wrapping_add(self.unix_offset);
-                self.restored(now, item, summary.to_record(ended_at, item.expires_at - at))
-            }
+            Kind::Ended(summary, _) => self.restored(now, item, summary.attempt),
             Kind::Reservation(_, record) => self.reservation(now, item, *record),
         }
     }
 
     /// Under a new token, so that no claim which expects the earlier record can replace it.
-    fn restored(&mut self, now: Millis, item: &Item, mut record: Record) -> Option<Write> {
-        record.stamp.token = self.new_token();
+    fn restored(&mut self, now: Millis, item: &Item, attempt: u32) -> Option<Write> {
+        let (summary, at) = match item.kind {
+            Kind::Open(_, summary) => (summary, now),
+            Kind::Ended(summary, at) => (summary, at),
+            Kind::Reservation(..) => return None,
+        };
+        let ttl = item.expires_at.checked_sub(at)?;
+        let mut record = summary.to_record(at.wrapping_add(self.unix_offset), ttl);
+        (record.stamp.token, record.attempt) = (self.new_token(), attempt);
         let event = Event::new(
             Happened::Restored,
             now.wrapping_add(self.unix_offset),

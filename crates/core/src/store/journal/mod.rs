@@ -101,6 +101,14 @@ impl Journal {
         (self.open, self.ended, self.first) = (FxHashMap::default(), VecDeque::new(), self.next);
     }
 
+    /// Takes a command before it is sent. A restore could overtake a release, and strand the key.
+    pub fn forget_if_released(&mut self, command: &Command) {
+        let stamp = command.write().and_then(|write| Stamp::of(&write.value));
+        if let Some(stamp) = stamp.filter(|stamp| stamp.state == State::Released) {
+            self.open.remove(&stamp.token);
+        }
+    }
+
     /// Takes the answer to one of the filter's operations, before the filter does. Returns true for
     /// a claim whose reservation may have been lost, and must be written again.
     pub fn note(&mut self, now: Millis, operation: &Operation, answer: &Answer) -> bool {

@@ -250,6 +250,9 @@ impl RedisStore {
 
 impl Store for RedisStore {
     fn submit(&mut self, operation: Operation) {
+        if let Some((journal, _)) = &mut self.journal {
+            journal.forget_if_released(&operation.command);
+        }
         self.unrouted.push_back(operation.into());
     }
 

@@ -53,7 +53,7 @@ impl RedisStore {
             let is_gone = lane.failing || self.discovery.layout.shard(node).is_none();
             lane.watch
                 .iter()
-                .filter(|_| is_gone)
+                .filter(|watch| is_gone || watch.may_lack_keys())
                 .for_each(|watch| orphaned.add(&watch.slots));
             earlier.extend(lane.watch.take().map(|watch| (node.clone(), watch)));
         }
@@ -77,7 +77,7 @@ impl RedisStore {
             if was_at != primary {
                 watch.on_moved();
             }
-            // Slots that are taken from a dead shard come without their keys.
+            // Slots come without their keys from a shard that is dead, or not yet restored.
             let gained = slots.clone().without(&watch.slots);
             if known.is_some() && gained.count() > gained.without(&orphaned).count() {
                 watch.end_era();

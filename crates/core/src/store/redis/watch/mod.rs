@@ -183,10 +183,14 @@ impl Watch {
             _ if self.is_replica => Gate::Replica,
             Some(cause) => Gate::Refused(Arc::clone(cause)),
             None if self.evictions.refuses(now) => Gate::Evicting,
-            None if self.paused_until.is_some() || self.is_restore_urgent => Gate::Paused,
-            None if self.awaits_majority => Gate::Paused,
+            None if self.may_lack_keys() || self.awaits_majority => Gate::Paused,
             None => Gate::Open,
         }
+    }
+
+    /// Some worker may still have keys to put back.
+    pub fn may_lack_keys(&self) -> bool {
+        self.paused_until.is_some() || self.is_restore_urgent
     }
 
     /// How many replicas must confirm a batch.
