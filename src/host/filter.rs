@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use idempotency_core::model::{Response, StreamId};
-use idempotency_core::{Admission, Chunk, Exclusive, Flow, Progress, SMALL_CHUNK};
+use idempotency_core::{Admission, Chunk, Exclusive, Flow, Progress};
 
 use super::abi::{self, Action, BufferType, MapType, StreamType};
 use super::driver::Driver;
@@ -26,8 +26,6 @@ struct KeyedRequest {
     id: StreamId,
     /// Envoy will route the request itself, so it needs its own copy of the body.
     inline: bool,
-    /// The request's `Content-Length`.
-    declared: Option<u64>,
     /// A reader reports the body, so our own callbacks, if Envoy makes any, only pause.
     by_reader: bool,
     /// Envoy failed to hand over part of the body. No more is reported, so the worker never takes
@@ -75,13 +73,11 @@ impl Filter {
             return Some((Action::Continue, None));
         }
         let (now, id) = (driver.now(), context.into());
-        let declared = headers.number("content-length");
         let admission =
             (driver.worker).on_request(now, id, headers, !end, &StreamProperties::default());
         driver.leave_stream(context);
         let mut stream = KeyedRequest {
             id,
-            declared,
             ..KeyedRequest::default()
         };
         Some(match admission {
@@ -202,9 +198,7 @@ impl Filter {
             // Envoy's copy is needed only to route the request, and counts toward its limit. After a
             // pause, so does the next piece, before this filter sees it.
             let routed = stream.inline && driver.worker.progress(stream.id) == Progress::Held;
-            let is_whole = end || stream.declared == Some(size as u64);
-            let keep = routed || (is_whole && size <= SMALL_CHUNK);
-            let emptied = !keep && abi::replace_front(BufferType::HttpRequestBody, size, b"");
+            let emptied = !routed && abi::replace_front(BufferType::HttpRequestBody, size, b"");
             stream.reported = if emptied { 0 } else { size };
             if emptied {
                 Action::Discard

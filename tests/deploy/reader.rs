@@ -63,6 +63,20 @@ async fn a_detached_mebibyte_passes_under_a_32_kib_buffer_limit() {
 
 #[support::tag(slow, wasm_only)]
 #[tokio::test]
+async fn a_detached_body_needs_no_reader_to_pass_a_tiny_buffer_limit() {
+    let tiny_buffer = |config: Config| {
+        config.edit_listener("public", |listener| {
+            listener["per_connection_buffer_limit_bytes"] = json!(4096);
+        })
+    };
+    let stack = Setup::REDIS.start(tiny_buffer).await;
+    for size in [12_000, MIB] {
+        assert_body_is_handed_over(&stack, noise(size)).await;
+    }
+}
+
+#[support::tag(slow, wasm_only)]
+#[tokio::test]
 async fn an_inline_body_over_the_buffer_limit_is_refused_unsent() {
     let setup = Setup::MEMORY.inline().reader_in_shared_vm();
     let stack = setup.start(|config| short_wait(small_buffer(config))).await;

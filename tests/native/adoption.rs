@@ -155,4 +155,16 @@ fn the_guard_has_its_socket_only_without_tls_and_follows_the_filter_to_another_m
     )
     .1;
     assert_eq!(moved.matches("/m/libidempotency.so").count(), 3, "{moved}");
+
+    let counted = |socket: Value| {
+        json!({"name": "envoy.transport_sockets.tcp_stats", "typed_config": {
+            "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tcp_stats.v3.Config",
+            "transport_socket": socket,
+        }})
+    };
+    let (_, moved_inside, _) = idemctl(
+        "add - --native --update --module /m/libidempotency.so",
+        &with_socket(counted(shipped)),
+    );
+    assert_eq!(socket_of(&moved_inside), counted(socket_of(&moved)));
 }

@@ -47,9 +47,7 @@ impl Config {
                 let position = filter_position(manager).unwrap();
                 replace_filter(&mut manager["http_filters"], position, &clusters);
                 filters.insert(filters.len() - 1, shipped_filters()[0].clone());
-                if chain["transport_socket"].is_null() {
-                    chain["transport_socket"] = shipped_chain()["transport_socket"].clone();
-                }
+                add_guards_socket(chain);
                 changed = true;
             }
         });
@@ -59,6 +57,13 @@ impl Config {
             self.bootstrap["layered_runtime"] = SHIPPED["layered_runtime"].clone();
         }
         self
+    }
+}
+
+/// Unless the filter chain has TLS.
+pub(super) fn add_guards_socket(chain: &mut Value) {
+    if chain["transport_socket"].is_null() {
+        chain["transport_socket"] = shipped_chain()["transport_socket"].clone();
     }
 }
 

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::config::visit;
+use super::native::add_guards_socket;
 use super::{Config, MODULE, NATIVE_MODULE, repo_path};
 
 static RELEASE: LazyLock<PathBuf> =
@@ -23,19 +24,32 @@ impl Config {
 
     /// Runs the released module in every role: the native one, if the config is for that.
     pub fn released_module(self) -> Config {
-        self.module_among(released_file)
+        // The release has no transport socket.
+        self.module_among(released_file, |chain| {
+            if chain["transport_socket"]["typed_config"]["dynamic_module_config"].is_object() {
+                chain.as_object_mut().unwrap().remove("transport_socket");
+            }
+        })
     }
 
     /// Undoes [`Config::released_module`].
     pub fn built_module(self) -> Config {
-        self.module_among(repo_path)
+        self.module_among(repo_path, add_guards_socket)
     }
 
-    fn module_among(self, files: fn(&str) -> PathBuf) -> Config {
+    fn module_among(self, files: fn(&str) -> PathBuf, edit_guarded: fn(&mut Value)) -> Config {
         if !self.native {
             return self.module(&files(MODULE));
         }
         self.wired().edit(|root| {
+            visit(root, &mut |part| {
+                if part
+                    .pointer("/filters/0/typed_config/dynamic_module_config")
+                    .is_some()
+                {
+                    edit_guarded(part);
+                }
+            });
             visit(root, &mut |part| {
                 if let Some(module) = part.pointer_mut("/dynamic_module_config/module") {
                     *module = json!({"local": {"filename": files(NATIVE_MODULE)}});

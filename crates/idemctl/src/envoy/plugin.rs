@@ -7,6 +7,8 @@ use super::message::Message;
 
 pub const HOLD_FLAG: &str = "allow_on_headers_stop_iteration";
 pub const HOST_ENV_KEYS: &str = "vm_config.environment_variables.host_env_keys";
+/// The type of a dynamic module's transport socket.
+pub const MODULE_SOCKET: &str = ".DynamicModuleTransportSocket";
 /// Istio's resources that load a Wasm module.
 pub const EXTENSION_KINDS: [&str; 2] = ["WasmPlugin", "TrafficExtension"];
 
@@ -107,7 +109,7 @@ pub fn is_guard(filter: &Value) -> bool {
 }
 
 pub fn is_guards_socket(socket: &Value) -> bool {
-    let mut modules = socket.find_all(".DynamicModuleTransportSocket");
+    let mut modules = socket.find_all(MODULE_SOCKET);
     modules.any(|config| is_ours(config, config))
 }
 

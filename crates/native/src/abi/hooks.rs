@@ -252,7 +252,12 @@ export! {
         }
     }
 
-    fn transport_socket_factory_config_new(_: RawPointer, _: RawBytes, settings: RawBytes, _: bool) -> *const u8 {
+    fn transport_socket_factory_config_new(_: RawPointer, _: RawBytes, settings: RawBytes, is_upstream: bool) -> *const u8 {
+        if is_upstream {
+            let line = "invalid configuration: the guard's transport socket is for listeners, not clusters";
+            log(LogLevel::Error, line);
+            return null();
+        }
         unsafe { without_settings(settings) }
     }
 

@@ -119,6 +119,9 @@ impl GuardedConnection {
 
     pub fn on_open(self: &Rc<Self>) -> bool {
         self.id.set(self.connection.id());
+        if let Some(transport) = &self.transport {
+            transport.keep_within(self.connection.buffer_limit());
+        }
         OPEN.with_borrow_mut(|open| open.insert(self.id.get(), Rc::clone(self)));
         true
     }

@@ -6,8 +6,9 @@ use std::rc::{Rc, Weak};
 
 use crate::abi::{EnvoyTransport, IoResult, Transfer};
 
-/// As much as Envoy's own reads at once.
+/// Envoy's own reads this much at once, or what the connection's buffer limit allows.
 const MAX_TRANSFER: usize = 128 << 10;
+const MIN_READ: usize = 16 << 10;
 
 thread_local! {
     /// The socket of the connection that Envoy is setting up. Nothing else tells a filter its socket.
@@ -18,6 +19,9 @@ thread_local! {
 pub struct Transport {
     pub socket: EnvoyTransport,
     pub hides_resets: Cell<bool>,
+    read_size: Cell<usize>,
+    /// A write has failed in secret. Any later one would leave a hole in the output.
+    is_broken: Cell<bool>,
     output_has_ended: Cell<bool>,
 }
 
@@ -26,6 +30,8 @@ impl Transport {
         let transport = Rc::new(Self {
             socket,
             hides_resets: false.into(),
+            read_size: MAX_TRANSFER.into(),
+            is_broken: false.into(),
             output_has_ended: false.into(),
         });
         NEWEST.set(Rc::downgrade(&transport));
@@ -35,6 +41,13 @@ impl Transport {
     /// For a network filter that is being made. `None` if its connection has another kind of socket.
     pub fn of_new_connection() -> Option<Rc<Self>> {
         NEWEST.take().upgrade()
+    }
+
+    /// A limit of 0 is none.
+    pub fn keep_within(&self, buffer_limit: u32) {
+        if buffer_limit > 0 {
+            (self.read_size).set((buffer_limit as usize).clamp(MIN_READ, MAX_TRANSFER));
+        }
     }
 
     /// The connection's filters have been made, so no later one can be its guard.
@@ -51,8 +64,9 @@ impl Transport {
     pub fn read(&self) -> IoResult {
         with_scratch(|scratch| {
             let mut result = IoResult::default();
+            let scratch = scratch.get_mut(..self.read_size.get()).unwrap_or_default();
             loop {
-                match self.socket.receive(scratch) {
+                match self.unless_broken(|| self.socket.receive(scratch)) {
                     Transfer::WouldBlock => return result,
                     Transfer::Failed if !self.hides_resets.get() => return result.closing(),
                     Transfer::Failed | Transfer::Bytes(0) => {
@@ -78,11 +92,13 @@ impl Transport {
         with_scratch(|scratch| {
             let mut result = IoResult::default();
             while let size @ 1.. = self.socket.copy_output(scratch) {
-                match self.socket.send(scratch.get(..size).unwrap_or_default()) {
+                let output = scratch.get(..size).unwrap_or_default();
+                match self.unless_broken(|| self.socket.send(output)) {
                     Transfer::Bytes(0) | Transfer::WouldBlock => return result,
                     Transfer::Failed if !self.hides_resets.get() => return result.closing(),
                     // The next read finds the end of the input, and so tells the guard.
                     Transfer::Failed => {
+                        self.is_broken.set(true);
                         self.socket.read_later();
                         self.socket.drop_output(usize::MAX);
                     }
@@ -97,6 +113,13 @@ impl Transport {
             }
             result
         })
+    }
+
+    fn unless_broken(&self, transfer: impl FnOnce() -> Transfer) -> Transfer {
+        match self.is_broken.get() {
+            true => Transfer::Failed,
+            false => transfer(),
+        }
     }
 }
 
