@@ -258,7 +258,10 @@ class Mesh(Case):
         apply(add(self.sidecar_resources(), {"caller": [PEER, {"header": "x-user"}]}))
         eventually(
             "the caller",
-            lambda: "x-user" in self.orders.admin(SETTINGS),
+            lambda: (
+                "x-user" in (now := self.orders.admin(SETTINGS))
+                and "jwt_claim" not in now
+            ),
         )
         eventually(
             "a replay",

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::{Envoy, PATIENCE, Process, Request, Store, free_port, repo_path};
+use crate::support::{Config, Envoy, PATIENCE, Process, Request, Store, free_port, repo_path};
 use crate::{Deployment, MIB};
 
 async fn nginx(dir: &TempDir, port: u16) -> Process {
@@ -107,27 +107,35 @@ async fn a_million_requests_on_redis_cluster() {
     levels_off(Store::RedisCluster, 1_000_000, 2, 8.0).await;
 }
 
+/// How many MiB Envoy grows by, under more new keys than a journal holds.
+async fn growth_under_new_keys(envoy: &Envoy) -> f64 {
+    // These leave only one key in the journal.
+    let load = wrk(envoy, 1 << 40, "warm-up");
+    wait_for_answers(envoy, 5000).await;
+    drop(load);
+
+    let before = envoy.process.rss();
+    let load = wrk(envoy, 1, "00000000-0000-4000-8000-%012d");
+    wait_for_answers(envoy, answered(envoy).await + 120_000).await;
+    drop(load);
+    envoy.wait_until_idle().await;
+    envoy.process.rss().saturating_sub(before) as f64 / MIB
+}
+
 #[support::tag(long)]
 #[tokio::test]
 #[ignore = "make soak"]
 async fn a_full_journal_takes_under_20_mib_and_is_restored_whole() {
     let (dir, port) = (TempDir::new().unwrap(), free_port());
     let _service = nginx(&dir, port).await;
+    // Envoy's own buffers and connections to the service grow too.
+    let no_journal = |config: Config| config.redis_settings(json!({"journal": null}));
+    let control = Deployment::start(Store::Redis, port, no_journal).await;
+    let without = growth_under_new_keys(&control.envoy).await;
+    drop(control);
     let deployment = Deployment::start(Store::Redis, port, |config| config).await;
     let envoy = &deployment.envoy;
-    // These fill Envoy's own buffers, and leave only one key in the journal.
-    let load = wrk(envoy, 1 << 40, "warm-up");
-    wait_for_answers(envoy, 5000).await;
-    drop(load);
-
-    let (before, load) = (
-        envoy.process.rss(),
-        wrk(envoy, 1, "00000000-0000-4000-8000-%012d"),
-    );
-    wait_for_answers(envoy, answered(envoy).await + 120_000).await;
-    drop(load);
-    envoy.wait_until_idle().await;
-    let growth = envoy.process.rss().saturating_sub(before) as f64 / MIB;
+    let growth = growth_under_new_keys(envoy).await;
 
     deployment
         .redis
@@ -139,9 +147,9 @@ async fn a_full_journal_takes_under_20_mib_and_is_restored_whole() {
         .await
         .assert_fresh(201);
     println!(
-        "Envoy grew by {growth:.1} MiB; a new key was served {:.1?} after a flush",
+        "Envoy grew by {growth:.1} MiB, and {without:.1} with no journal; a new key was served {:.1?} after a flush",
         flushed.elapsed()
     );
     assert_eq!(envoy.metric("records_restored").await, 100_000);
-    assert!(growth < 20.0);
+    assert!(growth - without < 20.0);
 }

@@ -206,12 +206,7 @@ impl Discovery {
             return Ok(self.believe(answer));
         }
         self.outdated_answers += 1;
-        match self.is_contradicted() {
-            true => Err(Fault::not_applied(
-                "a Sentinel that knows of fewer failovers than another did; it is believed once a majority of the Sentinels agree with it",
-            )),
-            false => Ok(false),
-        }
+        Ok(false)
     }
 
     /// Whether the Sentinels that answer all have a lower epoch. Only a majority can prove them right.

@@ -287,7 +287,7 @@ impl Store for RedisStore {
         let cause = match call.errand {
             Errand::Query => self.learn_layout(now, serial, node, values),
             Errand::Canvass => self.end_canvass(now, call.sent_at, node, values),
-            Errand::Poll(poll) => self.end_poll(now, node, &poll, values),
+            Errand::Poll(poll) => self.end_poll(now, node, &poll, call.sent_at, values),
             Errand::Batch(batch) => {
                 let latency = Output::Latency(now.saturating_sub(call.sent_at));
                 self.outputs.extend(was_sent.then_some(latency));

@@ -10,7 +10,7 @@ use super::{
     StoreCall,
 };
 use crate::model::Millis;
-use crate::store::StoreError;
+use crate::store::{Output, StoreError};
 
 /// How long a slot that was moving is not chosen for a shard's own keys.
 const AVOID_FOR: Millis = 60_000;
@@ -26,10 +26,16 @@ impl RedisStore {
         from: &Node,
         values: Result<Vec<RedisValue>, Fault>,
     ) -> Option<String> {
+        let was_contradicted = self.discovery.is_contradicted();
         match self.discovery.on_answer(serial, from, values) {
             Ok(true) => self.assign_watches(now),
             Ok(false) => {}
             Err(Fault(_, cause)) => return Some(cause),
+        }
+        // As a failure, this would be lost among those of the Sentinels that do not answer.
+        if self.discovery.is_contradicted() && !was_contradicted {
+            let line = "a Sentinel knows of fewer failovers than another did; it is believed once a majority of the Sentinels agree with it";
+            self.outputs.push_back(Output::Notice(line.into()));
         }
         // These followed a redirect to a node that was not known to be a primary, or met a former one.
         let is_stray = |lane: &Lane| lane.watch.is_none() && lane.has_work();
@@ -144,6 +150,7 @@ impl RedisStore {
         now: Millis,
         from: &Node,
         poll: &Poll,
+        sent_at: Millis,
         values: Result<Vec<RedisValue>, Fault>,
     ) -> Option<String> {
         let lane = self.lanes.get_mut(from)?;
@@ -156,7 +163,9 @@ impl RedisStore {
             return (!is_followed).then(|| self.fail_waiting(now, from, NOT_A_CLUSTER));
         }
         // A busy worker reads replies too late. What waits has its own deadline, which allows for that.
-        if let Err(Fault(StoreError::MaybeApplied, cause)) = values {
+        if now >= sent_at + self.options.timeout / 2
+            && let Err(Fault(StoreError::MaybeApplied, cause)) = values
+        {
             self.doubt_server(now, from);
             return Some(cause);
         }
