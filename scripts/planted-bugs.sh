@@ -46,6 +46,10 @@ short() {
   is_short=1 "$@"
 }
 
+rare() {
+  SEEDS=100000 "$@"
+}
+
 rm -rf "$scratch/source"
 mkdir -p "$scratch/source"
 cd "$scratch/source"
@@ -130,7 +134,7 @@ plant "a reservation is not renewed" at-most-once exchange/permit.rs \
 plant "a takeover leaves no marker" at-most-once exchange/phase/reserving.rs \
   'self.leave_marker(step, rival, None)' 'self.write(step, self.reservation.holder, Some(&rival.reservation))'
 
-plant "a late win counts with the reservation that it wrote before" at-most-once exchange/phase/claim/mod.rs \
+rare plant "a late win counts with the reservation that it wrote before" at-most-once exchange/phase/claim/mod.rs \
   $'reservation.paired = None;\n            if write.prior' 'if write.prior'
 
 plant "a freed key stays reserved" reusable exchange/phase/reserving.rs \
@@ -205,10 +209,11 @@ plant "a reservation is not restored" at-most-once store/journal/item.rs \
 plant "not-run is believed of a restored key" at-most-once store/journal/item.rs \
   'details.history.add(event);' '(details.restored, details.had_lookup) = (false, true);
         (details.service, details.unknown_with_left) = (crate::model::Text::new(b"service"), u64::MAX);
+        details.host = crate::model::Text::new(b"shop");
         details.history.add(event);
         (record.stamp.state, record.response) = (State::Unknown, None);'
 
-plant "a heartbeat vouches for later writes" at-most-once store/redis/watch/heartbeat.rs \
+plant "a heartbeat vouches for later writes" failover store/redis/watch/heartbeat.rs \
   'map_or(0, |beat| beat.sent_at)' 'map_or(0, |beat| beat.sent_at + 5000)'
 
 plant "a dead replica is never given up" failover store/redis/watch/replicas.rs \

@@ -108,14 +108,15 @@ impl Scenario {
         if !self.grpc {
             return;
         }
-        let status = match std::mem::replace(&mut response.status, 200) {
+        let http_status = std::mem::replace(&mut response.status, 200);
+        let status = match http_status {
             ..400 => "0",
             400 => "3",
             502 | 504 | 600 => "14",
             _ => "16",
         };
-        // After a message, that status would not prove that nothing ran.
-        if status == "16" {
+        // After a message, no status would prove that nothing ran.
+        if status == "16" || matches!(http_status, 502 | 504) {
             response.body = Default::default();
         }
         response.headers.remove("content-length");
