@@ -25,7 +25,6 @@ mod drain;
 mod failover;
 mod files;
 mod kubernetes;
-mod kubernetes_setups;
 mod lookups;
 mod namespaces;
 mod ordinary;

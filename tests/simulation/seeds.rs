@@ -7,6 +7,7 @@ mod clients;
 mod coverage;
 mod dialect;
 mod fakes;
+mod fate;
 mod heap;
 mod history;
 mod mishaps;

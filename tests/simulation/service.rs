@@ -5,9 +5,10 @@ use idempotency_core::model::{
     Callout, Millis, OUTCOME_HEADER, PROXY_FLAGS_HEADER, RECORD_HEADER, RUN_HEADER, Reply, Response,
 };
 
+use crate::fate::Fate;
 use crate::history::{CallKind, CallLog, LookupLog};
 use crate::scenario::{MAX_COMMIT_DELAY, MAX_DELAY, Service, chance, pick};
-use crate::upstream::{Fate, SERVICE_TIME};
+use crate::upstream::SERVICE_TIME;
 use crate::world::{Step, World, trace};
 
 /// On the response that a lookup gives, so that its replays can be told from the run's own.

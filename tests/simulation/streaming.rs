@@ -5,7 +5,7 @@ use std::sync::Arc;
 use idempotency_core::model::{Headers, OUTCOME_HEADER, Responder, Response};
 use idempotency_core::{Chunk, Flow, Piece};
 
-use crate::upstream::Fate;
+use crate::fate::Fate;
 use crate::world::{Step, World, trace};
 
 #[derive(Default)]
