@@ -12,7 +12,7 @@ use idempotency_ops::Failure;
 use serde_norway::Value;
 
 use super::settings::{self, DEFAULT_NAMESPACE};
-use crate::envoy::clusters::{self, AGGREGATED};
+use crate::envoy::clusters::AGGREGATED;
 use crate::envoy::{self, Bootstrap, LISTENERS, MANAGER, Message, Plugin, listeners, routes};
 
 /// Leaves room in a namespace for its prefix and a number.
@@ -154,12 +154,11 @@ impl<'a> Group<'a> {
         // An aggregate cluster, or an internal listener with no filter, only passes requests on.
         let mut unvisited = group.follow(listener);
         while let Some(name) = unvisited.pop() {
-            let is_new = group.services.insert(name);
-            group.links.insert(name.into());
-            let Some(cluster) = bootstrap.cluster(name).filter(|_| is_new) else {
+            if !group.services.insert(name) {
                 continue;
-            };
-            group.links.extend(clusters::destinations(cluster));
+            }
+            group.links.extend(bootstrap.aliases(name));
+            let cluster = bootstrap.cluster(name).unwrap_or(&Value::Null);
             unvisited.extend(cluster.list(AGGREGATED).iter().filter_map(Value::as_str));
             let behind = bootstrap.listener_behind(name);
             if let Some(hop) = behind.filter(|hop| !is_entrance(hop)) {

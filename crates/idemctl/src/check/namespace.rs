@@ -26,11 +26,8 @@ pub fn check(sites: &[FilterSite]) {
         .iter()
         .filter(|site| site.settings.active().next().is_some())
     {
-        let names = routes::services(site.manager).into_iter().map(String::from);
-        let known = site.bootstrap.services(site.manager).into_iter();
-        let services: BTreeSet<_> = names
-            .chain(known.flat_map(clusters::destinations))
-            .collect();
+        let names = routes::services(site.manager).into_iter();
+        let services = BTreeSet::from_iter(names.flat_map(|name| site.bootstrap.aliases(name)));
         if !services.is_empty() {
             let (first, earlier) = homes
                 .entry(home(site))

@@ -49,6 +49,12 @@ impl<'a> Bootstrap<'a> {
         self.clusters.get(name).copied()
     }
 
+    /// A cluster's name and its destinations. Clusters with one in common lead to one service.
+    pub fn aliases(&self, cluster: &str) -> impl Iterator<Item = String> + use<'a> {
+        let destinations = (self.cluster(cluster).into_iter()).flat_map(clusters::destinations);
+        destinations.chain([cluster.into()])
+    }
+
     /// The internal listener that a cluster leads to.
     pub fn listener_behind(&self, cluster: &str) -> Option<&'a Value> {
         self.listener(clusters::internal_target(self.cluster(cluster)?)?)

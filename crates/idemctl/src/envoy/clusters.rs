@@ -17,7 +17,7 @@ pub fn endpoints(cluster: &Value) -> impl Iterator<Item = &Value> {
     cluster.each("load_assignment.endpoints.lb_endpoints.endpoint.address")
 }
 
-/// Where it sends requests. Two clusters with a destination in common lead to one service.
+/// Where it sends requests.
 pub fn destinations(cluster: &Value) -> impl Iterator<Item = String> {
     let sockets = endpoints(cluster).filter_map(|address| {
         let host = address.text("socket_address.address").to_lowercase();
