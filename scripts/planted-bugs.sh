@@ -168,10 +168,10 @@ plant "following a redirect reuses the key" replays model/redirect.rs \
   '307 | 308' '307'
 
 plant "any service can deny a run" at-most-once exchange/phase/claim/lookup.rs \
-  '&& self.lookup.answers_for(&run.service)' ''
+  'self.lookup.answers_for(&run.service)' 'true'
 
 plant "a run that was made with no lookup can be denied" at-most-once exchange/phase/claim/lookup.rs \
-  'run.had_lookup && self' 'self'
+  'always_kept_ids: false' 'always_kept_ids: true'
 
 plant "not-run is believed at once after any status" at-most-once model/record.rs \
   'Some(Cause::Status), Some(500))' 'Some(Cause::Status), event.status)'
@@ -180,7 +180,7 @@ plant "with a lookup, a 500 still frees the key" at-most-once config/statuses.rs
   '[500..=599]' '[501..=599]'
 
 plant "a 500 waits like any other status" settled model/lookup.rs \
-  'true => 0,' 'true => not_run_after.unwrap_or(0).saturating_sub(self.age),'
+  'true => 0,' 'true => asked.not_run_after.unwrap_or(0).saturating_sub(self.age),'
 
 plant "the table lacks a row" transitions exchange/protocol/mod.rs \
   '(Claiming(claim), LookupSent)' '(Waiting(claim), LookupSent)'

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use idempotency_core::config::DEFAULT_NOT_RUN_AFTER;
 use idempotency_core::model::{
-    Action, Conclusion, Details, Event, Happened, LookupPath, Millis, Outcome, Question, RecordId,
-    Response, Text, Token,
+    Action, Asked, Conclusion, Doubt, Event, Happened, LookupPath, Millis, Outcome, Question,
+    RecordId, Response, Text, Token,
 };
 use idempotency_core::store::Prior;
 
@@ -145,10 +145,16 @@ impl<'a> Settler<'a> {
             let waits = policies.filter_map(|policy| policy.lookup.as_ref()?.not_run_after);
             waits.fold(DEFAULT_NOT_RUN_AFTER, Millis::max)
         });
-        match question.conclude(outcome, reply, Some(wait), true) {
+        let cluster = &question.record.details.service;
+        let asked = Asked {
+            not_run_after: Some(wait),
+            got_the_run: !cluster.is_empty() && !service.shared_clusters.contains(cluster),
+            always_kept_ids: service.is_named,
+        };
+        match question.conclude(outcome, reply, &asked) {
             Conclusion::Completed(response) => Ok(Some(response)),
             Conclusion::NotRun => {
-                self.require_its_run(records, service, &question.record.details)
+                self.require_its_address(records, service, cluster)
                     .context("the service says not-run, but it may not be the one that ran it")?;
                 Ok(None)
             }
@@ -156,9 +162,9 @@ impl<'a> Settler<'a> {
                 "the service says not-run, which can be believed in {}",
                 humantime::format_duration(Duration::from_secs(wait.div_ceil(1000)))
             ),
-            Conclusion::NotItsRun => bail!(
-                "the service says not-run, but the record was restored, and a later run may have been lost"
-            ),
+            Conclusion::Doubted(doubt) => {
+                bail!("the service says not-run, but {}", explain(doubt, cluster))
+            }
             Conclusion::None if outcome == Some(Outcome::Unknown) => {
                 bail!("the service says that it does not know either")
             }
@@ -168,34 +174,19 @@ impl<'a> Settler<'a> {
         }
     }
 
-    /// Fails if the service that is asked may never have kept this run's id.
-    fn require_its_run(
+    /// Fails if the other records suggest that the address leads to another service than `cluster`.
+    fn require_its_address(
         &mut self,
         records: &mut Records,
         service: &Service,
-        run: &Details,
+        cluster: &Text,
     ) -> Result<()> {
-        ensure!(
-            !run.service.is_empty(),
-            "the record does not say which service ran it; if this one, use release"
-        );
-        ensure!(
-            !service.shared_clusters.contains(&run.service),
-            "--config has several lookups for {}; choose with --ask and --path",
-            name(&run.service)
-        );
-        ensure!(
-            run.had_lookup || service.is_named,
-            "the run was made with no lookup; if the service was keeping run ids by then, pass \
-             --service {}",
-            name(&run.service)
-        );
-        if !service.clusters.contains(&run.service) {
-            self.require_only_service(records, service, &run.service)?;
+        if !service.clusters.contains(cluster) {
+            self.require_only_service(records, service, cluster)?;
         }
         match service.is_named && !service.is_from_config {
             true => Ok(()),
-            false => self.require_witness_known(records, service, &run.service),
+            false => self.require_witness_known(records, service, cluster),
         }
     }
 
@@ -237,6 +228,24 @@ impl<'a> Settler<'a> {
             );
         }
         Ok(())
+    }
+}
+
+fn explain(doubt: Doubt, cluster: &Text) -> String {
+    match doubt {
+        Doubt::Restored => "the record was restored, and a later run may have been lost".into(),
+        _ if cluster.is_empty() => {
+            "the record does not say which service ran it; if this one, use release".into()
+        }
+        Doubt::RanWithNoLookup => format!(
+            "the run was made with no lookup; if the service was keeping run ids by then, pass \
+             --service {}",
+            name(cluster)
+        ),
+        Doubt::OtherService => format!(
+            "--config has several lookups for {}; choose with --ask and --path",
+            name(cluster)
+        ),
     }
 }
 

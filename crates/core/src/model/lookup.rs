@@ -80,10 +80,26 @@ pub enum Conclusion {
     NotRun,
     /// The service says that it has not run, which can be believed only this much later.
     TooEarly(Millis),
-    /// The service says that it has not run, but it is another service, or was keeping no ids then,
-    /// or the record was restored.
-    NotItsRun,
+    /// The service says that it has not run, and may be wrong.
+    Doubted(Doubt),
     None,
+}
+
+/// Why a service that denies a run may never have kept its id.
+#[derive(Debug, PartialEq)]
+pub enum Doubt {
+    /// The store had lost the record, and perhaps a later run with it.
+    Restored,
+    RanWithNoLookup,
+    OtherService,
+}
+
+/// What the settings say of the service that is asked.
+pub struct Asked {
+    pub not_run_after: Option<Millis>,
+    pub got_the_run: bool,
+    /// An operator vouches that it kept run ids before it had a lookup.
+    pub always_kept_ids: bool,
 }
 
 impl Question {
@@ -111,30 +127,39 @@ impl Question {
         headers
     }
 
-    /// `reply` is the service's own, and `outcome` was taken from it. `knows_run` says that this is
-    /// the service that the run was sent to, and that it was keeping run ids then.
+    /// `reply` is the service's own, and `outcome` was taken from it.
     pub fn conclude(
         &self,
         outcome: Option<Outcome>,
         mut reply: Response,
-        not_run_after: Option<Millis>,
-        knows_run: bool,
+        asked: &Asked,
     ) -> Conclusion {
         let wait = match self.record.ended_in_500() {
             true => 0,
-            false => not_run_after.unwrap_or(0).saturating_sub(self.age),
+            false => asked.not_run_after.unwrap_or(0).saturating_sub(self.age),
         };
         match (outcome, wait) {
             (Some(Outcome::Completed), _) if reply.status >= 200 => {
                 reply.headers = reply.replayable_headers().collect();
                 Conclusion::Completed(reply)
             }
-            (Some(Outcome::NotRun), _) if !knows_run || self.record.details.restored => {
-                Conclusion::NotItsRun
+            (Some(Outcome::NotRun), _) if let Some(doubt) = self.doubt(asked) => {
+                Conclusion::Doubted(doubt)
             }
             (Some(Outcome::NotRun), 0) => Conclusion::NotRun,
             (Some(Outcome::NotRun), wait) => Conclusion::TooEarly(wait),
             _ => Conclusion::None,
+        }
+    }
+
+    fn doubt(&self, asked: &Asked) -> Option<Doubt> {
+        let run = &self.record.details;
+        if run.restored {
+            Some(Doubt::Restored)
+        } else if !run.had_lookup && !asked.always_kept_ids {
+            Some(Doubt::RanWithNoLookup)
+        } else {
+            (!asked.got_the_run).then_some(Doubt::OtherService)
         }
     }
 

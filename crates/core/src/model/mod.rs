@@ -44,7 +44,7 @@ pub use digest::ShortDigest;
 pub use headers::Headers;
 pub use history::{Action, Cause, Event, Happened, History, LaterFields, RunId};
 pub use identity::{KeyScope, Scope};
-pub use lookup::{Conclusion, LookupPath, Question};
+pub use lookup::{Asked, Conclusion, Doubt, LookupPath, Question};
 pub use message::{ATTEMPT_HEADER, Request, Response, STRIPPED_REQUEST_HEADERS};
 pub use outcome::{OUTCOME_HEADER, Outcome};
 pub use problem::{Code, Problem};

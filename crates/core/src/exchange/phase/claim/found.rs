@@ -70,7 +70,7 @@ impl Claim {
             }
             Conclusion::NotRun => self.try_for_key(step, Predecessor::NotRun(&question)),
             // Its owner, or another proxy, may have settled it meanwhile.
-            Conclusion::TooEarly(_) | Conclusion::NotItsRun | Conclusion::None => {
+            Conclusion::TooEarly(_) | Conclusion::Doubted(_) | Conclusion::None => {
                 self.submit_if_allowed(step, store::Command::Read)
             }
         }

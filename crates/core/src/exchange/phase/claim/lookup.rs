@@ -8,7 +8,8 @@ use crate::exchange::interface::{Counter, Purpose};
 use crate::exchange::outputs::Warning;
 use crate::exchange::step::Step;
 use crate::model::{
-    Callout, Conclusion, Headers, Millis, Question, RecordId, Reply, Request, Responder, RunId,
+    Asked, Callout, Conclusion, Doubt, Headers, Millis, Question, RecordId, Reply, Request,
+    Responder, RunId,
 };
 
 /// Who made a change, in a record's history.
@@ -36,7 +37,7 @@ impl PastLookup {
     pub fn of(question: &Question, conclusion: &Conclusion) -> Self {
         let (unsettled_run, wait) = match *conclusion {
             Conclusion::TooEarly(wait) => (Some(question.run), wait),
-            Conclusion::NotItsRun | Conclusion::None => (Some(question.run), 0),
+            Conclusion::Doubted(_) | Conclusion::None => (Some(question.run), 0),
             Conclusion::Completed(_) | Conclusion::NotRun => (None, 0),
         };
         Self {
@@ -87,16 +88,19 @@ impl PendingLookup {
                     _ => None,
                 };
                 let run = &self.question.record.details;
-                let knows_run = run.had_lookup && self.lookup.answers_for(&run.service);
-                let wait = self.lookup.not_run_after;
-                match self.question.conclude(outcome, reply, wait, knows_run) {
-                    Conclusion::NotItsRun if run.restored => {
+                let asked = Asked {
+                    not_run_after: self.lookup.not_run_after,
+                    got_the_run: self.lookup.answers_for(&run.service),
+                    always_kept_ids: false,
+                };
+                match self.question.conclude(outcome, reply, &asked) {
+                    Conclusion::Doubted(Doubt::Restored) => {
                         "its not-run is not believed of a record that the store had lost".into()
                     }
-                    Conclusion::NotItsRun if !run.had_lookup => {
+                    Conclusion::Doubted(Doubt::RanWithNoLookup) => {
                         "its not-run is not believed of a run that was made with no lookup".into()
                     }
-                    Conclusion::NotItsRun => format!(
+                    Conclusion::Doubted(Doubt::OtherService) => format!(
                         "its not-run is not believed of a run in cluster \"{}\"; if that is the \
                          same service, list it in lookup.services",
                         run.service.as_bytes().escape_ascii()
