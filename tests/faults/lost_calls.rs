@@ -13,7 +13,7 @@ async fn impatient() -> Stack {
     Setup::REDIS.start(edit).await
 }
 
-/// A worker polls Redis before its first batch, so a fault must come after that to strike a claim.
+/// Leaves the worker ready to claim at once, and Redis empty and logging each command.
 async fn connect(stack: &Stack) {
     when_served(&stack.envoy, &operation("").1).await;
     stack.redis().delete_records();
@@ -39,7 +39,9 @@ async fn a_claim_whose_reply_is_lost_does_not_block_its_key() {
     for mode in MODES {
         let (path, request) = operation(mode);
         connect(&stack).await;
-        stack.redis().fault(Fault::DropReplies);
+        stack
+            .redis()
+            .fault(Fault::FromNextClaim(&Fault::DropReplies));
         let refusal = stack.send(&request).await;
         refusal.assert_problem(503, "store-unavailable");
         assert_eq!(stack.redis().keys().len(), 1);
@@ -57,7 +59,8 @@ async fn a_claim_that_lands_after_its_release_does_not_take_the_key() {
     let (path, request) = operation("");
     let redis = stack.redis();
     connect(&stack).await;
-    redis.fault(Fault::DelayRequests(Duration::from_secs(10)));
+    const LATE: Fault = Fault::DelayRequests(Duration::from_secs(10));
+    redis.fault(Fault::FromNextClaim(&LATE));
     let refusal = stack.send(&request).await;
     refusal.assert_problem(503, "store-unavailable");
 

@@ -22,7 +22,13 @@ pub enum Fault {
     Blackhole,
     /// Connections are closed, new ones at once.
     Disconnect,
+    /// This fault begins as a claim passes. Any sooner, it could strike one of the worker's polls,
+    /// and the claim would never be sent.
+    FromNextClaim(&'static Fault),
 }
+
+/// Only a claim has this argument.
+const CLAIM: &[u8] = b"\r\nNX\r\n";
 
 pub struct FaultProxy {
     pub port: u16,
@@ -34,7 +40,8 @@ pub struct FaultProxy {
 impl FaultProxy {
     pub fn start(target_port: u16) -> FaultProxy {
         let port = free_port();
-        let (fault, faults) = watch::channel(Fault::None);
+        let fault = watch::Sender::new(Fault::None);
+        let faults = fault.clone();
         let (target, targets) = watch::channel(target_port);
         let server = serve(port, move |client| {
             relay(client, *targets.borrow(), faults.clone())
@@ -58,13 +65,19 @@ impl FaultProxy {
     }
 }
 
+impl Drop for FaultProxy {
+    fn drop(&mut self) {
+        self.set(Fault::Disconnect);
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Direction {
     Requests,
     Replies,
 }
 
-async fn relay(client: TcpStream, target_port: u16, faults: watch::Receiver<Fault>) {
+async fn relay(client: TcpStream, target_port: u16, faults: watch::Sender<Fault>) {
     let Ok(server) = TcpStream::connect(("127.0.0.1", target_port)).await else {
         return;
     };
@@ -82,8 +95,9 @@ async fn pump(
     mut source: OwnedReadHalf,
     mut sink: OwnedWriteHalf,
     direction: Direction,
-    mut faults: watch::Receiver<Fault>,
+    switch: watch::Sender<Fault>,
 ) {
+    let mut faults = switch.subscribe();
     let (queue, mut queued) = mpsc::channel::<(Option<Instant>, Vec<u8>)>(1024);
     let read = async move {
         let mut buffer = vec![0; 64 * 1024];
@@ -100,6 +114,13 @@ async fn pump(
             if count == 0 {
                 return;
             }
+            switch.send_if_modified(|fault| match *fault {
+                Fault::FromNextClaim(next) if has_claim(&buffer[..count]) => {
+                    *fault = *next;
+                    true
+                }
+                _ => false,
+            });
             let fault = *faults.borrow();
             let due = match (fault, direction) {
                 (Fault::Blackhole, _) | (Fault::DropReplies, Direction::Replies) => {
@@ -129,4 +150,8 @@ async fn pump(
         }
     };
     tokio::join!(read, write);
+}
+
+fn has_claim(bytes: &[u8]) -> bool {
+    bytes.windows(CLAIM.len()).any(|part| part == CLAIM)
 }
