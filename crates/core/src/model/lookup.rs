@@ -85,7 +85,7 @@ pub enum Conclusion {
     None,
 }
 
-/// Why a service that denies a run may never have kept its id.
+/// Why a service's `not-run` is not believed.
 #[derive(Debug, PartialEq)]
 pub enum Doubt {
     /// The store had lost the record, and perhaps a later run with it.
