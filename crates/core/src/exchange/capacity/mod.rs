@@ -5,9 +5,12 @@
 
 mod admission_queue;
 mod budget;
+mod claim_limit;
 mod fair_queue;
 mod key_queues;
 mod replay_queue;
+#[cfg(test)]
+mod tests;
 
 pub use admission_queue::{AdmissionQueue, WindowShare};
 pub use budget::{Budget, Charge};

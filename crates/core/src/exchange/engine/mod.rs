@@ -92,7 +92,7 @@ impl Engine {
         scheduler.shared.budget.set_journal_size(journal_size);
         scheduler.shared.loop_monitor.on_tick(now);
         scheduler.backlog.on_tick(now, &mut scheduler.shared);
-        scheduler.admission_queue.on_tick();
+        scheduler.admission_queue.on_tick(now);
         scheduler.replay_queue.on_tick();
         while let Some(serial) = self.scheduler.origin_checks.overdue(now) {
             self.on_origin_check(now, serial, &Reply::Broken);
